@@ -1,0 +1,60 @@
+"""`demo`: train a built-in model, and use it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from byhand import builtin
+from byhand.api.model import Model, load
+from byhand.api.train import train
+from byhand.builtin.example import Example
+from byhand.errors import ByhandError
+from byhand.terminal.progress import observer_for_this_place
+from byhand.terminal.text import say
+
+WATCHING = 3.0  # seconds; in a terminal, training is slowed to this so that it can be seen
+
+
+def demo(name: str = "tinyllm", show: Callable[[str], None] = say) -> Model:
+    """Train tinyllm or dog, show what it has learned, and return it."""
+    if name not in builtin.BUILTINS:
+        raise ByhandError(f"There is no demo called {name}. Try {' or '.join(builtin.BUILTINS)}.")
+    example = builtin.BUILTINS[name]
+    untrained = load(name)
+    corpus = [f"{s} → {t}" for s, t in zip(example.sources or (), example.lines, strict=False)]
+    show(f"{name} has {untrained.weights.flat.size:,} parameters. {example.credit}")
+    show("It learns from:\n" + "".join(f"  {line}\n" for line in corpus or example.lines))
+    model = train(name, progress=observer_for_this_place(True, at_least=WATCHING))
+    if example.sources:
+        _show_translator(example.sources, untrained, model, show)
+    else:
+        _show_sums(example, model, show)
+    show("\nNext, train on text of your own:  byhand train book.txt --out runs/book")
+    return model
+
+
+def _show_translator(
+    sources: list[str], untrained: Model, model: Model, show: Callable[[str], None]
+) -> None:
+    for when, translator in (("Before", untrained), ("After", model)):
+        words = translator.translate(sources)[0].split()
+        text = " ".join(words[:8]) + " …" * (len(words) > 8) or "(nothing)"
+        show(f"{when + ':':8}loss {translator.evaluate()['loss']:.4f}   {sources[0]} → {text}")
+
+
+def _show_sums(example: Example, model: Model, show: Callable[[str], None]) -> None:
+    result = model.evaluate()
+    show(f"\nLoss on all tokens   {result['loss']:.4f}   (the floor is {loss_floor(example):.4f})")
+    show(f"Loss on the answers  {result['answer_loss']:.3f}")
+    show("The floor is above 0 because nothing tells how a line starts, or what follows 2 +.\n")
+    for prompt in ("2 + 2", "2 + 3"):
+        show(f"  {prompt} → {prompt}{model.generate(prompt, temperature=0)}")
+    show("\nIt has memorised these two sums. Six lines cannot teach it to add.")
+
+
+def loss_floor(example: Example) -> float:
+    """The least loss possible: that of predicting each token as often as it follows its prefix."""
+    lines = [(*line.split(), "") for line in example.lines]
+    counts = Counter(line[:length] for line in lines for length in range(len(line) + 1))
+    chances = [counts[line[: n + 1]] / counts[line[:n]] for line in lines for n in range(len(line))]
+    return -sum(map(math.log, chances)) / len(chances)

@@ -1,0 +1,24 @@
+"""The command line: how it starts and how it ends. The commands are in `commands`."""
+
+import io
+import sys
+from typing import NoReturn
+
+from byhand.cli.commands import app
+from byhand.errors import ByhandError
+from byhand.terminal.text import note
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # UTF-8 in any locale
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        app(prog_name="byhand")
+    except ByhandError as error:
+        note(f"byhand: {error}")
+        sys.exit(2)
+    except MemoryError:
+        note("byhand: Out of memory. Use a smaller model, --batch or --context.")
+        sys.exit(2)
+    sys.exit(0)

@@ -1,0 +1,177 @@
+"""Each command: its flags, a call to the Python interface, and what it prints."""
+
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import byhand
+from byhand.cli.settings import with_settings
+from byhand.terminal.text import note, say
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help="A model folder, or tinyllm, dog or dog-1layer.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
+Engine = Annotated[str | None, Option(metavar="plain|fast", help="Default: whichever ends first.")]
+Encoding = Annotated[str | None, Option(help="Of the text files. Default: UTF-8.")]
+
+
+def typed(argument: str) -> str:
+    """Text from the command line. An ASCII locale has not decoded it."""
+    ascii_locale = sys.getfilesystemencoding() == "ascii"
+    return os.fsencode(argument).decode(errors="surrogateescape") if ascii_locale else argument
+
+
+def show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"byhand {version('byhand')}")
+        raise typer.Exit
+
+
+@app.callback()
+def byhand_command(
+    version: Annotated[
+        bool, Option("--version", callback=show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train a small transformer on your own text, and read every step of how it works.
+
+    To see it go, run: byhand demo
+    """
+
+
+@app.command()
+def demo(
+    name: Annotated[str, Argument(metavar="[tinyllm|dog]")] = "tinyllm", as_json: Json = False
+) -> None:
+    """Train a built-in model live, and use it."""
+    if as_json:
+        model = byhand.demo(name, show=note)
+        say(json.dumps(model.evaluate()))
+    else:
+        byhand.demo(name)
+
+
+@app.command()
+@with_settings
+def train(
+    out: Annotated[Path, Option(help="The folder for the model.")],
+    data: Annotated[
+        list[str] | None, Argument(help="Text files, folders, shakespeare, tinyllm or dog.")
+    ] = None,
+    config: Annotated[Path | None, Option(help="A TOML file of these settings.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the model in --out.")] = False,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Train a model on your text.
+
+    What you leave out is chosen from the data, the time and the machine.
+    """
+    from byhand.terminal import reports
+
+    try:
+        model = byhand.train(
+            *data or [],
+            out=out,
+            config=config,
+            resume=resume,
+            overwrite=overwrite,
+            began=byhand.IMPORTED_AT,
+            **settings,
+        )
+    except byhand.Interrupted as stop:
+        note(str(stop))
+        raise typer.Exit(128 + stop.signal) from None
+    result = reports.outcome(model.bundle)
+    if as_json:
+        say(json.dumps({"out": str(out), **result}))
+    else:
+        use = "translate" if model.translates else "generate"
+        say(f"{reports.summary(result)}\nTo use the model:\n  byhand {use} {shlex.quote(str(out))}")
+
+
+@app.command()
+def generate(
+    name: ModelName,
+    prompt: Annotated[str, Argument(help="The text to continue.", show_default=False)] = "",
+    temperature: Annotated[float, Option(help="0 is greedy; higher is more varied.")] = 0.8,
+    top_k: Annotated[int | None, Option(help="Choose among so many likeliest tokens.")] = None,
+    top_p: Annotated[float | None, Option(help="Choose within this much probability.")] = None,
+    max_tokens: Annotated[int, Option(help="The most tokens to add.")] = 256,
+    stop: Annotated[list[str] | None, Option(help="End before this text. Can repeat.")] = None,
+    samples: Annotated[int, Option(min=1, help="Continue the prompt so many times.")] = 1,
+    seed: Annotated[int | None, Option(help="The same seed gives the same text.")] = None,
+    engine: Engine = None,
+    as_json: Json = False,
+) -> None:
+    """Continue a text."""
+    model, prompt, texts = byhand.load(name, engine), typed(prompt), []
+    for sample in range(samples):
+        pieces = model.stream(
+            prompt,
+            max_tokens=max_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            stop=[typed(text) for text in stop or ()],
+            seed=None if seed is None else seed + sample,
+        )
+        if as_json:
+            texts.append("".join(pieces))
+            continue
+        say(prompt if model.tokenizer.lines or not sample else f"\n---\n\n{prompt}", end="")
+        for piece in pieces:
+            say(piece, end="")
+        say("")
+    if as_json:
+        say(json.dumps({"prompt": prompt, "text": prompt + texts[0], "continuations": texts}))
+
+
+@app.command()
+def translate(name: ModelName, text: str, as_json: Json = False) -> None:
+    """Translate a sentence."""
+    translations = byhand.load(name).translate([typed(text)])
+    say(json.dumps({"translations": translations}) if as_json else translations[0])
+
+
+@app.command("eval")
+def evaluate(
+    name: ModelName,
+    data: Annotated[list[str] | None, Argument(help="Default: what training held back.")] = None,
+    encoding: Encoding = None,
+    field: Annotated[str | None, Option(help="The key of the text in JSONL records.")] = None,
+    engine: Engine = None,
+    as_json: Json = False,
+) -> None:
+    """Measure how well a model predicts a text."""
+    from byhand.terminal import reports
+
+    result = byhand.load(name, engine).evaluate(*data or [], encoding=encoding, field=field)
+    say(json.dumps(result) if as_json else reports.scores(result))
+
+
+@app.command()
+def info(name: ModelName, as_json: Json = False) -> None:
+    """Show a model's architecture, its parameters and how it was trained."""
+    from byhand.terminal import reports
+
+    model = byhand.load(name)
+    say(json.dumps(model.info()) if as_json else reports.description(model.info(), model.bundle))

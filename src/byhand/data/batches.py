@@ -1,0 +1,58 @@
+"""Cut token ids into windows, and gather windows into batches."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+
+import numpy as np
+
+from byhand.arrays import Array, Batch, Tokens
+from byhand.data.corpus import END
+from byhand.data.tokenizer import Tokenizer
+
+
+def tokenize(texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
+    """One run of ids for pieces of a corpus. Examples lie in it as start … end start … end."""
+    pieces = [text.split(END) for text in texts]
+    rows = iter(tokenizer.encode_all([part for piece in pieces for part in piece], unknown))
+    between = [tokenizer.end, tokenizer.start] if tokenizer.lines else [tokenizer.end]
+    runs = [[tokenizer.start]]
+    for piece in pieces:
+        runs.append(next(rows))
+        for _ in piece[1:]:
+            runs += [between, next(rows)]
+    ids = np.fromiter(chain.from_iterable(runs), np.int32)
+    return ids[:-1] if tokenizer.lines else ids
+
+
+def window_bounds(ids: Array, tokenizer: Tokenizer, context: int) -> Array:
+    """[windows, 2]: back-to-back windows that predict every token once.
+
+    A window holds up to context + 1 ids: all but the last are read, and all but the first are
+    labels. No window spans two examples, and a long example takes several.
+    """
+    stops = np.flatnonzero(ids == tokenizer.end) + 1 if tokenizer.lines else np.array([len(ids)])
+    starts = np.concatenate([[0], stops])[:-1]
+    counts = -((starts + 1 - stops) // context)
+    within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    firsts = starts.repeat(counts) + within * context
+    return np.stack([firsts, np.minimum(firsts + context + 1, stops.repeat(counts))], axis=1)
+
+
+def batch_of(windows: Sequence[Array], sources: Sequence[Array] | None = None) -> Batch:
+    labels = np.concatenate([window[1:] for window in windows], dtype=np.int64)
+    inputs = Tokens.pack(window[:-1] for window in windows)
+    return Batch(inputs, labels, Tokens.pack(sources) if sources else None)
+
+
+def in_parts(count: int, parts: int) -> list[slice]:
+    """Divide so many things as evenly as possible. No part is empty."""
+    edges = [count * part // parts for part in range(parts + 1)]
+    return [slice(start, stop) for start, stop in pairwise(edges) if stop > start]
+
+
+def scoring_batches(ids: Array, tokenizer: Tokenizer, context: int) -> Iterator[Batch]:
+    """Batches of about a thousand tokens: large enough for BLAS, small enough for the cache."""
+    bounds = window_bounds(ids, tokenizer, context)
+    for part in in_parts(len(bounds), len(ids) // 1024 + 1):
+        yield batch_of([ids[start:stop] for start, stop in bounds[part].tolist()])

@@ -1,0 +1,121 @@
+"""Text to token ids and back. The `tokenizers` library does the work."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+import tokenizers
+from tokenizers import decoders, models
+
+from byhand.errors import ByhandError
+
+PAD, BEGIN, END_OF_TEXT, UNKNOWN = "<pad>", "<bos>", "<eos>", "<unk>"
+
+
+class Tokenizer:
+    """A vocabulary, and the tokens that frame a text.
+
+    With `lines`, every example is `start` … `end`. In running text, `end` separates documents, and
+    `start` stands in for what came before the text.
+    """
+
+    def __init__(
+        self,
+        backend: tokenizers.Tokenizer,
+        lines: bool = False,
+        start: str = BEGIN,
+        end: str = END_OF_TEXT,
+    ) -> None:
+        self.backend, self.lines = backend, lines
+        backend.encode_special_tokens = True  # text that spells <eos> stays text
+        self.framing = {"lines": lines, "start": start, "end": end}
+        self.ids: dict[str, int] = backend.get_vocab()
+        self.start, self.end = self.ids.get(start, -1), self.ids.get(end, -1)
+        added = backend.get_added_tokens_decoder().values()
+        self.special = {token.content for token in added if token.special}
+        self.kind = "word" if isinstance(backend.model, models.WordLevel) else "char"
+        if isinstance(backend.decoder, decoders.ByteLevel):
+            self.kind = "bpe"
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a text. It refuses what a closed vocabulary does not have."""
+        unknown: Counter[str] = Counter()
+        (ids,) = self.encode_all([clean(text)], unknown)
+        if unknown:
+            raise ByhandError(f"{self.describe(unknown)} Leave that out, or use a bpe tokenizer.")
+        return ids
+
+    def encode_all(self, texts: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
+        """Unknown pieces are counted. They become <unk> if there is one, or are left out."""
+        if self.kind == "bpe":
+            return [row.ids for row in self.backend.encode_batch_fast(texts, False, False)]
+        rows = [row.ids for row in self.marking.encode_batch_fast(texts)]
+        missing, stand_in = len(self), self.ids.get(UNKNOWN)
+        for index, ids in enumerate(rows):
+            if missing in ids:
+                text = texts[index]
+                spans = zip(ids, self.marking.encode(text).offsets, strict=True)
+                unknown.update(text[start:stop] for id, (start, stop) in spans if id == missing)
+                replaced = (stand_in if id == missing else id for id in ids)
+                rows[index] = [id for id in replaced if id is not None]
+        return rows
+
+    @cached_property
+    def marking(self) -> tokenizers.Tokenizer:
+        """A closed vocabulary without its special tokens, and with one more id for the unknown."""
+        ordinary = {token: id for token, id in self.ids.items() if token not in self.special}
+        ordinary["\0"] = len(self)
+        if self.kind == "word":
+            marking = tokenizers.Tokenizer(models.WordLevel(ordinary, unk_token="\0"))
+            marking.pre_tokenizer = self.backend.pre_tokenizer
+        else:
+            marking = tokenizers.Tokenizer(models.BPE(ordinary, [], unk_token="\0"))
+        if self.backend.normalizer:
+            marking.normalizer = self.backend.normalizer
+        return marking
+
+    def describe(self, unknown: Counter[str]) -> str:
+        named = ", ".join(repr(piece) for piece, _ in unknown.most_common(5))
+        more = f" and {len(unknown) - 5:,} more" if len(unknown) > 5 else ""
+        return f"The model's vocabulary does not have {named}{more}."
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of some ids, without special tokens."""
+        text: str = self.backend.decode(self.checked(ids))
+        return text
+
+    def checked(self, ids: Iterable[int]) -> list[int]:
+        numbers = [int(id) for id in ids]
+        if outside := [id for id in numbers if not 0 <= id < len(self)]:
+            raise ByhandError(f"Token ids run from 0 to {len(self) - 1}; {outside[0]} is not one.")
+        return numbers
+
+    def decoder_after(self, earlier: Sequence[int]) -> Callable[[int], str]:
+        """A function from each further id to the text that it adds: whole characters only."""
+        stream = decoders.DecodeStream(skip_special_tokens=True)
+        for id in earlier[-8:]:  # enough to know the spacing, and to finish a character
+            stream.step(self.backend, id)
+        return lambda id: stream.step(self.backend, id) or ""
+
+    @cached_property
+    def begins_with_space(self) -> list[bool]:
+        """For each token of a byte-level vocabulary, where Ġ stands for a space."""
+        return [self.backend.id_to_token(id).startswith("Ġ") for id in range(len(self))]
+
+    def label(self, id: int) -> str:
+        """One token, as text to show."""
+        token: str = self.backend.id_to_token(id)
+        return self.decode([id]) if self.kind == "bpe" and token not in self.special else token
+
+
+def clean(text: str) -> str:
+    """Put typed text in the form that files are read in."""
+    if text.encode(errors="ignore").decode() != text:
+        raise ByhandError("The text is not valid Unicode. Check the terminal's encoding.")
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))

@@ -1,0 +1,172 @@
+"""Attention in blocks of queries, so that memory grows with the context and not its square.
+
+Scores are held transposed, [keys, queries]: each query has a lane of its own, so softmax needs no
+sums across a vector. A causal block skips the keys that none of its queries can see. The backward
+pass computes the weights again, as FlashAttention does.
+"""
+
+import numpy as np
+
+from byhand.arrays import Array
+from byhand.engines.fast.jit import Indices, Matrix, helper, kernel
+from byhand.engines.fast.replay import FastOp
+from byhand.engines.fast.scratch import (
+    clear,
+    copy_in,
+    copy_out,
+    padded,
+    product,
+    scratch,
+    transpose,
+)
+from byhand.engines.fast.simd import LANES, choose, exp, load, maximum, spread, store
+from byhand.engines.fast.tile import TILE_COLUMNS as BLOCK
+from byhand.ops import Visibility
+
+
+class Attend(FastOp):
+    def forward(
+        self, queries: Array, keys: Array, values: Array, heads: int, visibility: Visibility
+    ) -> Array:
+        asking, asked = visibility.queries, visibility.keys
+        layout = asking.starts, asking.lengths, asked.starts, asked.lengths
+        self.arguments = queries, keys, values, *layout, heads, visibility.causal
+        output = self.empty(*queries.shape)
+        self.run(attend, output, *self.arguments)
+        return output
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        queries, keys, values = (self.empty(*x.shape) for x in self.arguments[:3])
+        self.run(attend_backward, queries, keys, values, grad, *self.arguments)
+        return queries, keys, values
+
+
+@helper
+def block_weights(
+    weights: Matrix, keys: Matrix, queries_t: Matrix, seen: int, place: int, width: int
+) -> None:
+    """Softmax down each column of K Qᵀ / √d. The query in lane i sees keys 0 to place + i."""
+    product(weights, keys, queries_t, seen, width, False)
+    scale = np.float32(1 / np.sqrt(width))
+    for lane in range(0, BLOCK, LANES):
+        largest, total = spread(-np.inf), spread(0)
+        for key in range(seen):
+            scores = choose(key - place - lane, -np.inf, load(weights, key, lane))
+            store(scores, weights, key, lane)
+            largest = maximum(largest, scores)
+        for key in range(seen):
+            numerators = exp((load(weights, key, lane) - largest) * scale)
+            store(numerators, weights, key, lane)
+            total += numerators
+        inverse = 1 / total
+        for key in range(seen):
+            store(load(weights, key, lane) * inverse, weights, key, lane)
+
+
+@helper
+def softmax_backward(grad: Matrix, weights: Matrix, seen: int, scale: float) -> None:
+    """Turn the gradient of the weights into that of the scores."""
+    for lane in range(0, BLOCK, LANES):
+        average = spread(0)
+        for key in range(seen):
+            average += load(weights, key, lane) * load(grad, key, lane)
+        for key in range(seen):
+            above = load(grad, key, lane) - average
+            store(load(weights, key, lane) * above * scale, grad, key, lane)
+    # The last tile reaches past the keys seen. Those rows must add nothing to the sums.
+    clear(weights, seen, padded(seen))
+    clear(grad, seen, padded(seen))
+
+
+@helper
+def most(lengths: Indices) -> int:
+    longest = 0
+    for length in lengths:
+        longest = max(longest, length)
+    return longest
+
+
+@kernel
+def attend(
+    output: Matrix,
+    queries: Matrix,
+    keys: Matrix,
+    values: Matrix,
+    query_starts: Indices,
+    query_lengths: Indices,
+    key_starts: Indices,
+    key_lengths: Indices,
+    heads: int,
+    causal: bool,
+) -> None:
+    width, group = queries.shape[1] // heads, queries.shape[1] // keys.shape[1]
+    longest = most(key_lengths)
+    head_keys, head_values = scratch(longest, width), scratch(longest, width)
+    block, queries_t = scratch(BLOCK, width), scratch(width, BLOCK)
+    weights = scratch(longest, BLOCK)
+    for sequence in range(len(query_starts)):
+        asking, asked = query_lengths[sequence], key_lengths[sequence]
+        for head in range(heads):
+            if head % group == 0:
+                copy_in(head_keys, keys, key_starts[sequence], asked, head // group, width)
+                copy_in(head_values, values, key_starts[sequence], asked, head // group, width)
+            for first in range(0, asking, BLOCK):
+                row, rows = query_starts[sequence] + first, min(BLOCK, asking - first)
+                place = asked - asking + first if causal else asked
+                seen = min(asked, place + rows)
+                copy_in(block, queries, row, rows, head, width)
+                transpose(queries_t, block, rows, width)
+                block_weights(weights, head_keys, queries_t, seen, place, width)
+                product(block, weights.T, head_values, rows, seen, False)
+                copy_out(block, output, row, rows, head, width)
+
+
+@kernel
+def attend_backward(
+    grad_queries: Matrix,
+    grad_keys: Matrix,
+    grad_values: Matrix,
+    grad: Matrix,
+    queries: Matrix,
+    keys: Matrix,
+    values: Matrix,
+    query_starts: Indices,
+    query_lengths: Indices,
+    key_starts: Indices,
+    key_lengths: Indices,
+    heads: int,
+    causal: bool,
+) -> None:
+    width, group = queries.shape[1] // heads, queries.shape[1] // keys.shape[1]
+    longest, scale = most(key_lengths), np.float32(1 / np.sqrt(width))
+    head_keys, head_values = scratch(longest, width), scratch(longest, width)
+    keys_sum, values_sum = scratch(longest, width), scratch(longest, width)
+    block, queries_t = scratch(BLOCK, width), scratch(width, BLOCK)
+    incoming, incoming_t = scratch(BLOCK, width), scratch(width, BLOCK)
+    weights, grad_scores = scratch(longest, BLOCK), scratch(longest, BLOCK)
+    for sequence in range(len(query_starts)):
+        asking, asked, start = query_lengths[sequence], key_lengths[sequence], key_starts[sequence]
+        for head in range(heads):
+            if head % group == 0:
+                copy_in(head_keys, keys, start, asked, head // group, width)
+                copy_in(head_values, values, start, asked, head // group, width)
+                clear(keys_sum, 0, asked)
+                clear(values_sum, 0, asked)
+            for first in range(0, asking, BLOCK):
+                row, rows = query_starts[sequence] + first, min(BLOCK, asking - first)
+                place = asked - asking + first if causal else asked
+                seen = min(asked, place + rows)
+                copy_in(block, queries, row, rows, head, width)
+                copy_in(incoming, grad, row, rows, head, width)
+                transpose(queries_t, block, rows, width)
+                transpose(incoming_t, incoming, rows, width)
+                block_weights(weights, head_keys, queries_t, seen, place, width)
+                product(values_sum, weights, incoming, seen, rows, True)
+                product(grad_scores, head_values, incoming_t, seen, width, False)
+                softmax_backward(grad_scores, weights, seen, scale)
+                product(keys_sum, grad_scores, block, seen, rows, True)
+                product(block, grad_scores.T, head_keys, rows, seen, False)
+                copy_out(block, grad_queries, row, rows, head, width)
+            if head % group == group - 1:
+                copy_out(keys_sum, grad_keys, start, asked, head // group, width)
+                copy_out(values_sum, grad_values, start, asked, head // group, width)

@@ -1,0 +1,111 @@
+"""Look-ups, matrix products, sums and dropout, written into reused buffers."""
+
+import numpy as np
+
+from byhand.arrays import Array
+from byhand.engines.fast.jit import Indices, Matrix, Row, Unsigned, Words, helper, kernel
+from byhand.engines.fast.replay import FastOp
+from byhand.engines.fast.simd import LANES, load, store
+from byhand.engines.plain import basic, dropout
+
+
+class Gather(FastOp):
+    def forward(self, table: Array, rows: Array) -> Array:
+        self.rows, self.shape = rows, table.shape
+        output = self.empty(len(rows), table.shape[1])
+        self.run(take_rows, output, table, rows)
+        return output
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        grad_table = self.gradient_for(0, self.shape)
+        self.run(sum_into_rows, grad_table, grad, self.rows)
+        return (grad_table,)
+
+
+@kernel
+def take_rows(output: Matrix, table: Matrix, rows: Indices) -> None:
+    for index in range(len(rows)):
+        if not 0 <= rows[index] < len(table):
+            raise IndexError("A token id or position is outside its table.")
+        for column in range(0, table.shape[1], LANES):
+            store(load(table, rows[index], column), output, index, column)
+
+
+@kernel
+def sum_into_rows(table: Matrix, parts: Matrix, rows: Indices) -> None:
+    table.reshape(-1)[:] = 0
+    for index in range(len(rows)):
+        row = rows[index]
+        for column in range(0, table.shape[1], LANES):
+            store(load(table, row, column) + load(parts, index, column), table, row, column)
+
+
+class Linear(FastOp):
+    def forward(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        self.x, self.weight, self.biased = x, weight, bias is not None
+        output = self.tape.matmul(x, weight, self.empty(len(x), weight.shape[1]))
+        if bias is not None:
+            self.run(np.add, output, bias, output)
+        return output
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        grad_weight = self.tape.matmul(self.x.T, grad, self.gradient_for(1, self.weight.shape))
+        grad_x = self.tape.matmul(grad, self.weight.T, self.empty(*self.x.shape))
+        if not self.biased:
+            return grad_x, grad_weight
+        grad_bias = self.gradient_for(2, grad.shape[1:])
+        self.run(sum_into_rows, grad_bias[None], grad, np.zeros(len(grad), np.int64))
+        return grad_x, grad_weight, grad_bias
+
+
+class Unembed(FastOp):
+    def forward(self, x: Array, table: Array) -> Array:
+        self.x, self.table = x, table
+        return self.tape.matmul(x, table.T, self.empty(len(x), len(table)))
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        grad_table = self.tape.matmul(grad.T, self.x, self.gradient_for(1, self.table.shape))
+        return self.tape.matmul(grad, self.table, self.empty(*self.x.shape)), grad_table
+
+
+class Add(FastOp, basic.Add):
+    def forward(self, left: Array, right: Array) -> Array:
+        return self.computed(np.add, left, right)
+
+
+class Multiply(FastOp):
+    def forward(self, left: Array, right: Array) -> Array:
+        self.left, self.right = left, right
+        return self.computed(np.multiply, left, right)
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        return tuple(self.computed(np.multiply, grad, other) for other in (self.right, self.left))
+
+
+class Scale(FastOp):
+    def forward(self, x: Array, factor: float) -> Array:
+        self.factor = factor
+        return self.computed(np.multiply, x, factor)
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        return (self.computed(np.multiply, grad, self.factor),)
+
+
+class Dropout(FastOp, dropout.Dropout):
+    def drop(self, x: Array) -> Array:
+        output, settings = self.empty(*x.shape), (self.salt, self.threshold, self.boost)
+        self.run(drop_cells, output.ravel(), x.ravel(), self.seed, *settings)
+        return output
+
+
+scramble = helper(dropout.scramble)
+
+
+@kernel
+def drop_cells(
+    output: Row, x: Row, seed: Words, salt: Unsigned, threshold: Unsigned, boost: float
+) -> None:
+    key = scramble(seed[0], salt)
+    for cell in range(len(x)):
+        kept = scramble(np.uint32(cell), key) >= threshold
+        output[cell] = x[cell] * (boost if kept else np.float32(0))

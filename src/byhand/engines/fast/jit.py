@@ -1,0 +1,42 @@
+"""How kernels are compiled: once, from their annotations, and cached on disk where possible."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar, cast
+
+import numba
+
+from byhand.arrays import Array
+
+Row = Annotated[Array, numba.float32[::1]]
+Matrix = Annotated[Array, numba.float32[:, ::1]]
+Indices = Annotated[Array, numba.int64[::1]]
+Words = Annotated[Array, numba.uint32[::1]]
+Unsigned = Annotated[Any, numba.uint32]
+
+_SCALARS = {float: numba.float32, int: numba.int64, bool: numba.boolean}
+
+# Sums may be reordered and fused. NaN and infinity keep their meaning, so that a run that
+# diverges is noticed.
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It runs without the GIL. `float` means float32."""
+    hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
+    signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
+    try:
+        return cast(Function, numba.njit([signature], cache=True, **_OPTIONS)(function))
+    except (RuntimeError, OSError):  # nowhere to write the cache
+        return cast(Function, numba.njit([signature], **_OPTIONS)(function))
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))

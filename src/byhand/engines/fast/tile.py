@@ -1,0 +1,91 @@
+"""The innermost loop of a matrix product, written so that its sums stay in registers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+from byhand.engines.fast.simd import LANES, broadcast, call_llvm
+
+# 16 of AVX-512's 32 registers, or 8 of AVX2's 16.
+TILE_ROWS, TILE_COLUMNS = LANES // 2, 2 * LANES
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+
+def _make_tile(multiply_add: Callable[[Any, Any, Any, Any], Any]) -> Callable[..., None]:
+    """tile(output, row, column, left, left_row, right, right_column, inner, add) computes
+
+    for k in range(inner):
+        for r in range(TILE_ROWS):
+            output[row + r, column:] += left[left_row + r, k] * right[k, right_column:]
+
+    over TILE_COLUMNS columns, starting from zero unless `add`.
+    """
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _, row, column, _, left_row, _, right_column, inner, add = arguments
+
+        def cell(argument: int, *index: Any) -> Any:
+            kind = signature.args[argument]
+            array = context.make_array(kind)(context, builder, arguments[argument])
+            return cgutils.get_item_pointer(context, builder, kind, array, index)
+
+        def vector(argument: int, *index: Any) -> Any:
+            return builder.bitcast(cell(argument, *index), _FLOATS.as_pointer())
+
+        def plus(index: Any, offset: int) -> Any:
+            return builder.add(index, index.type(offset))
+
+        rows, columns = range(TILE_ROWS), range(0, TILE_COLUMNS, LANES)
+        places = {(r, c): vector(0, plus(row, r), plus(column, c)) for r in rows for c in columns}
+        sums = {key: cgutils.alloca_once_value(builder, _FLOATS(None)) for key in places}
+        with builder.if_then(add):
+            for key, place in places.items():
+                builder.store(builder.load(place, align=4), sums[key])
+        with cgutils.for_range(builder, inner) as loop:
+            k = loop.index
+            right = {c: builder.load(vector(5, k, plus(right_column, c)), align=4) for c in columns}
+            for r in rows:
+                left = broadcast(builder, builder.load(cell(3, plus(left_row, r), k)))
+                for c in columns:
+                    total = multiply_add(builder, builder.load(sums[r, c]), left, right[c])
+                    builder.store(total, sums[r, c])
+        for key, place in places.items():
+            builder.store(builder.load(sums[key]), place, align=4)
+
+    def typed(context, output, row, column, left, left_row, right, right_column, inner, add):  # type: ignore[no-untyped-def]
+        whole = types.int64
+        return types.none(
+            output, whole, whole, left, whole, right, whole, whole, types.bool_
+        ), write
+
+    function: Callable[..., None] = extending.intrinsic(typed)
+    return function
+
+
+def _in_float32(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    return call_llvm(builder, f"fmuladd.v{LANES}f32", _FLOATS, left, right, total)
+
+
+class _Bfloat16(ir.Type):  # type: ignore[misc]
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bfloat16)
+
+    def __hash__(self) -> int:
+        return hash(_Bfloat16)
+
+
+def _in_bfloat16_pairs(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    """Each lane holds two bfloat16. One instruction multiplies both and adds them, in float32."""
+    halves = (builder.bitcast(x, ir.VectorType(_Bfloat16(), 2 * LANES)) for x in (left, right))
+    return call_llvm(builder, "x86.avx512bf16.dpbf16ps.512", _FLOATS, total, *halves)
+
+
+tile = _make_tile(_in_float32)
+tile_of_pairs = _make_tile(_in_bfloat16_pairs)

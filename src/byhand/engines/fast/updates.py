@@ -1,0 +1,60 @@
+"""The optimizers' arithmetic, each in one pass over memory. See the plain engine for the maths."""
+
+import numpy as np
+
+from byhand.arrays import Array
+from byhand.engines.fast.jit import Row, kernel
+from byhand.engines.plain.updates import AdamStep
+
+
+def adam(weights: Array, mean: Array, square: Array, gradient: Array, step: AdamStep) -> None:
+    # The corrections for the early steps are folded into the rate and ε.
+    root = (1 - step.beta2**step.number) ** 0.5
+    rate, epsilon = step.rate * root / (1 - step.beta1**step.number), step.epsilon * root
+    settings = rate, 1 - step.beta1, 1 - step.beta2, epsilon, step.shrink, step.clip
+    fused_adam(weights, mean, square, gradient, *settings)
+
+
+@kernel
+def fused_adam(
+    weights: Row,
+    mean: Row,
+    square: Row,
+    gradient: Row,
+    rate: float,
+    mean_share: float,
+    square_share: float,
+    epsilon: float,
+    shrink: float,
+    clip: float,
+) -> None:
+    for cell in range(len(weights)):
+        clipped = gradient[cell] * clip
+        new_mean = mean[cell] + mean_share * (clipped - mean[cell])
+        new_square = square[cell] + square_share * (clipped * clipped - square[cell])
+        mean[cell], square[cell] = new_mean, new_square
+        weights[cell] = weights[cell] * shrink - rate * new_mean / (np.sqrt(new_square) + epsilon)
+
+
+@kernel
+def nesterov(velocity: Row, gradient: Row, momentum: float, clip: float) -> None:
+    for cell in range(len(velocity)):
+        clipped = clip * gradient[cell]
+        new_velocity = momentum * velocity[cell] + clipped
+        velocity[cell], gradient[cell] = new_velocity, momentum * new_velocity + clipped
+
+
+@kernel
+def descend(weights: Row, direction: Row, rate: float, shrink: float) -> None:
+    for cell in range(len(weights)):
+        weights[cell] = weights[cell] * shrink - rate * direction[cell]
+
+
+@kernel
+def add_and_measure(total: Row, part: Row) -> float:
+    squares = np.float32(0)
+    for cell in range(len(total)):
+        new_total = total[cell] + part[cell]
+        total[cell] = new_total
+        squares += new_total * new_total
+    return float(squares)

@@ -1,0 +1,47 @@
+"""LayerNorm and RMSNorm: bring each token's numbers to a standard size."""
+
+import numpy as np
+
+from byhand.arrays import Array
+from byhand.engines.tape import Op
+
+
+def row_mean(x: Array) -> Array:
+    return x.sum(-1, keepdims=True) / x.shape[-1]
+
+
+class LayerNorm(Op):
+    def forward(self, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
+        mean = self.step("mean", row_mean(x))
+        variance = self.step("variance", row_mean((x - mean) ** 2))
+        self.deviation = self.step("deviation", np.sqrt(variance + epsilon))
+        self.normalised = self.step("normalised", (x - mean) / self.deviation)
+        self.gain = gain
+        return self.normalised * gain + bias
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        # Each x also moves its row's mean and deviation: hence the two terms taken away.
+        grad_normalised = self.step("grad.normalised", grad * self.gain)
+        via_mean = self.step("via_mean", row_mean(grad_normalised))
+        via_size = self.step("via_size", row_mean(grad_normalised * self.normalised))
+        grad_x = (grad_normalised - via_mean - self.normalised * via_size) / self.deviation
+        return grad_x, (grad * self.normalised).sum(0), grad.sum(0)
+
+
+class RmsNorm(Op):
+    def forward(self, x: Array, gain: Array, epsilon: float) -> Array:
+        groups = x.reshape(len(x), -1, len(gain))  # [tokens, 1 or heads, width]
+        mean_square = self.step("mean_square", row_mean(groups**2))
+        self.root = self.step("root", np.sqrt(mean_square + epsilon))
+        self.normalised = self.step("normalised", groups / self.root)
+        self.gain = gain
+        return (self.normalised * gain).reshape(x.shape)
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        # Each x also moves its row's root mean square: hence the term taken away.
+        groups = grad.reshape(self.normalised.shape)
+        grad_normalised = self.step("grad.normalised", groups * self.gain)
+        via_size = self.step("via_size", row_mean(grad_normalised * self.normalised))
+        grad_x = (grad_normalised - self.normalised * via_size) / self.root
+        grad_gain = (groups * self.normalised).reshape(-1, len(self.gain)).sum(0)
+        return grad_x.reshape(grad.shape), grad_gain

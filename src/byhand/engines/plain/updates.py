@@ -1,0 +1,67 @@
+"""The arithmetic of the optimizers. Each function changes its first arrays in place."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from byhand.arrays import Array
+
+
+class AdamStep(NamedTuple):
+    rate: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    number: int  # of this update, from 1
+    shrink: float  # the factor on the weights: AdamW's weight decay
+    clip: float  # the factor on the gradient
+
+
+def adam(weights: Array, mean: Array, square: Array, gradient: Array, step: AdamStep) -> None:
+    """Move each weight by its average gradient, measured against that gradient's usual size."""
+    gradient = gradient * step.clip
+    mean[...] = step.beta1 * mean + (1 - step.beta1) * gradient
+    square[...] = step.beta2 * square + (1 - step.beta2) * gradient**2
+    # Both averages start at 0, so the early ones are too small by a known factor.
+    full_mean = mean / (1 - step.beta1**step.number)
+    full_square = square / (1 - step.beta2**step.number)
+    weights[...] = weights * step.shrink - step.rate * full_mean / (
+        np.sqrt(full_square) + step.epsilon
+    )
+
+
+def nesterov(velocity: Array, gradient: Array, momentum: float, clip: float) -> None:
+    """Add the gradient to the velocity, then replace it by the direction one step ahead."""
+    velocity[...] = momentum * velocity + clip * gradient
+    gradient[...] = momentum * velocity + clip * gradient
+
+
+def descend(weights: Array, direction: Array, rate: float, shrink: float) -> None:
+    weights[...] = weights * shrink - rate * direction
+
+
+def add_and_measure(total: Array, part: Array) -> float:
+    """Add a part to a total, and return the new total's sum of squares."""
+    total += part
+    return float(total @ total)
+
+
+# The polynomial a·s + b·s³ + c·s⁵, repeated, takes every s in (0, 1] to about 1.
+# The coefficients are from Keller Jordan's Muon.
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+ROUNDS = 3  # more make S closer to 1, and the model no better
+
+
+def orthogonalise(matrices: Array) -> Array:
+    """U S Vᵀ → about U Vᵀ, for a stack of matrices: every direction gets the same weight."""
+    a, b, c = NEWTON_SCHULZ
+    wide = matrices.shape[1] < matrices.shape[2]
+    x = matrices.mT if wide else matrices  # so that Xᵀ X is the smaller square
+    x = x / (np.abs(x).max((1, 2), keepdims=True) + 1e-30)
+    gram = x.mT @ x
+    size = np.sqrt(np.square(gram).sum((1, 2), keepdims=True)) + 1e-30  # ≥ the largest S²
+    x, gram = x / np.sqrt(size), gram / size
+    for done in range(ROUNDS):
+        gram = x.mT @ x if done else gram
+        x = a * x + x @ (b * gram + c * (gram @ gram))
+    return x.mT if wide else x

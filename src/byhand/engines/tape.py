@@ -1,0 +1,120 @@
+"""The tape: it remembers the order of the forward pass, and walks it backward."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from byhand.arrays import Array, Batch, Parameter, Weights
+from byhand.ops import Ops
+
+
+class Named(NamedTuple):
+    """The form that a tensor takes on a tape."""
+
+    name: str
+    value: Array
+
+
+Loss = Callable[[Ops, Batch, int], Named]
+
+
+class Op:
+    """One use of an operation.
+
+    `forward` computes the output, and keeps on `self` what `backward` needs. `backward` gets the
+    gradient of the loss with respect to that output, and returns the gradient with respect to
+    each input, in order. Neither changes an array that it is given.
+    """
+
+    forward: Callable[..., Array]
+
+    def __init__(self, tape: Tape, name: str, inputs: list[str]) -> None:
+        self.tape = tape
+        self.name = name
+        self.inputs = inputs
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        raise NotImplementedError
+
+    def step(self, label: str, value: Array) -> Array:
+        """Name a result on the way to this op's output."""
+        return self.tape.step(self, label, value)
+
+
+class Tape(Ops):
+    """Runs ops from a table, on one set of weights. A tape belongs to one thread."""
+
+    table: ClassVar[Mapping[str, type[Op]]]
+
+    def __init__(self, weights: Weights) -> None:
+        self.weights = weights
+        self.dtype = weights.flat.dtype
+        self.learning = False  # from `start` until the end of `backward`
+        self.ops: dict[str, Op] = {}
+        self.grads: dict[str, Array] = {}
+        self.dropout_rate = 0.0
+        self.seed = np.zeros(1, np.uint32)
+
+    def start(self, dropout: float = 0.0, seed: int = 0) -> None:
+        """Begin a forward pass that `backward` will follow."""
+        self.learning, self.ops = True, {}
+        self.dropout_rate, self.seed[0] = dropout, seed % 2**32
+
+    def apply(self, kind: str, name: str, *inputs: Named | Parameter, **settings: Any) -> Named:
+        op = self.table[kind](self, name, [x.name for x in inputs])
+        weights = self.weights.arrays
+        arrays = [x.value if isinstance(x, Named) else weights[x.name] for x in inputs]
+        if self.learning and self.ops.setdefault(name, op) is not op:
+            raise ValueError(f"Two ops in one pass are called {name}.")
+        return Named(name, self.step(op, "", op.forward(*arrays, **settings)))
+
+    def backward(self, loss: Named, into: Weights) -> None:
+        """Write the gradient of the loss with respect to each parameter."""
+        assert self.learning, "call start() before the forward pass"
+        self.loss, self.into = loss, into
+        grads = self.grads = {loss.name: np.ones((1, 1), self.dtype)}
+        while self.ops:
+            name, op = self.ops.popitem()  # the latest first
+            if name in grads:
+                for source, grad in zip(op.inputs, op.backward(grads.pop(name)), strict=False):
+                    self.receive(source, op, grad)
+        for name, array in into.arrays.items():
+            total = grads.pop(name, 0)
+            if total is not array:
+                self.run(np.copyto, array, total)
+        self.learning, self.grads = False, {}
+
+    def differentiate(
+        self, loss: Loss, batch: Batch, count: int, into: Weights, dropout: float, seed: int
+    ) -> float:
+        """A forward and a backward pass. Returns the loss, and writes its gradient."""
+        self.start(dropout, seed)
+        result = loss(self, batch, count)
+        self.backward(result, into)
+        return float(result.value.item())
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Call a function that writes its result into one of its arguments."""
+        function(*arguments)
+
+    def receive(self, name: str, sender: Op, grad: Array) -> None:
+        """Where paths meet, gradients add up."""
+        self.grads[name] = self.grads[name] + grad if name in self.grads else grad
+
+    def step(self, op: Op, label: str, value: Array) -> Array:
+        """Every named result passes through here, so a subclass can record or replace it."""
+        return value
+
+    def constant(self, name: str, array: Array) -> Named:
+        return Named(name, array)
+
+    def array(self, x: Named) -> Array:
+        return x.value
+
+    def dropout(self, name: str, x: Named) -> Named:
+        if not (self.learning and self.dropout_rate):
+            return x
+        return self.apply("dropout", name, x, rate=self.dropout_rate, seed=self.seed)

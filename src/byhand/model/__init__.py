@@ -1,0 +1,1 @@
+"""The one model definition: forward only, and the same for every engine."""

@@ -1,0 +1,141 @@
+"""The layers of a transformer. Each declares its parameters, and says what it computes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from byhand.arrays import Parameter, Role
+from byhand.model.cache import Cache
+from byhand.model.config import Config
+from byhand.ops import Ops, Tensor, Visibility
+
+
+class Layer:
+    """A named part of a model. Parameters and layers stored on it are found by `parameters`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def declare(self, name: str, shape: tuple[int, ...], role: Role) -> Parameter:
+        return Parameter(f"{self.name}.{name}", shape, role)
+
+    def parameters(self) -> list[Parameter]:
+        found: list[Parameter] = []
+        for attribute in vars(self).values():
+            for part in attribute if isinstance(attribute, list) else [attribute]:
+                if isinstance(part, Parameter):
+                    found.append(part)
+                elif isinstance(part, Layer):
+                    found += part.parameters()
+        return list(dict.fromkeys(found))  # a tied parameter counts once
+
+
+@dataclass(frozen=True)
+class View:
+    """What an attention layer needs to know besides its input."""
+
+    visibility: Visibility
+    waves: Tensor | None = None  # for rotary positions
+    memory: Tensor | None = None  # the encoder's output, for cross-attention
+    cache: Cache | None = None
+
+
+class Linear(Layer):
+    def __init__(
+        self, name: str, inputs: int, outputs: int, bias: bool = False, role: Role = "matrix"
+    ) -> None:
+        super().__init__(name)
+        self.weight = self.declare("weight", (inputs, outputs), role)
+        self.bias = self.declare("bias", (outputs,), "bias") if bias else None
+
+    def __call__(self, ops: Ops, x: Tensor) -> Tensor:
+        return ops.linear(self.name, x, self.weight, self.bias)
+
+
+class Norm(Layer):
+    """LayerNorm if `centred`, else RMSNorm."""
+
+    def __init__(self, name: str, width: int, epsilon: float, centred: bool = False) -> None:
+        super().__init__(name)
+        self.epsilon = epsilon
+        self.gain = self.declare("gain", (width,), "gain")
+        self.bias = self.declare("bias", (width,), "bias") if centred else None
+
+    @classmethod
+    def of(cls, name: str, config: Config) -> Norm:
+        return cls(name, config.width, config.norm_epsilon, centred=config.norm == "layer")
+
+    def __call__(self, ops: Ops, x: Tensor) -> Tensor:
+        if self.bias is None:
+            return ops.rms_norm(self.name, x, self.gain, self.epsilon)
+        return ops.layer_norm(self.name, x, self.gain, self.bias, self.epsilon)
+
+
+class Heads(Layer):
+    """Queries or keys for all heads: a projection, then any norm and rotation."""
+
+    def __init__(self, name: str, config: Config, heads: int) -> None:
+        super().__init__(name)
+        width = config.head_width
+        self.linear = Linear(name, config.width, heads * width, config.attention_bias)
+        self.norm = Norm(f"{name}_norm", width, config.norm_epsilon) if config.qk_norm else None
+
+    def __call__(self, ops: Ops, x: Tensor, waves: Tensor | None) -> Tensor:
+        x = self.linear(ops, x)
+        if self.norm:
+            x = self.norm(ops, x)
+        return x if waves is None else ops.rotate(f"{self.name}_rotated", x, waves)
+
+
+class Attention(Layer):
+    """Concat(head₁ … headₕ) Wᴼ, where head = softmax(Q Kᵀ / √d) V.
+
+    The view makes it self-attention, masked self-attention or cross-attention.
+    """
+
+    def __init__(self, name: str, config: Config) -> None:
+        super().__init__(name)
+        width, bias = config.width, config.attention_bias
+        self.heads = config.heads
+        self.queries = Heads(f"{name}.queries", config, config.heads)
+        self.keys = Heads(f"{name}.keys", config, config.kv_heads)
+        self.values = Linear(f"{name}.values", width, config.kv_heads * config.head_width, bias)
+        self.output = Linear(f"{name}.output", width, width, bias, "projection")
+
+    def __call__(self, ops: Ops, x: Tensor, view: View) -> Tensor:
+        queries = self.queries(ops, x, view.waves)
+        keys, values = self.keys_and_values(ops, x, view)
+        name = f"{self.name}.heads"
+        return self.output(
+            ops, ops.attend(name, queries, keys, values, self.heads, view.visibility)
+        )
+
+    def keys_and_values(self, ops: Ops, x: Tensor, view: View) -> tuple[Tensor, Tensor]:
+        cache, attended = view.cache, x if view.memory is None else view.memory
+        if cache and self.name in cache.fixed:
+            return cache.fixed[self.name]
+        keys, values = self.keys(ops, attended, view.waves), self.values(ops, attended)
+        if cache and view.memory is None:
+            return cache.add(ops, self.keys.name, keys), cache.add(ops, self.values.name, values)
+        if cache:
+            cache.fixed[self.name] = keys, values
+        return keys, values
+
+
+class FeedForward(Layer):
+    """f(x W₁) W₂, or with a gate, (f(x Wg) · x W₁) W₂."""
+
+    def __init__(self, name: str, config: Config) -> None:
+        super().__init__(name)
+        width, hidden, bias = config.width, config.feed_forward, config.feed_forward_bias
+        self.activation = config.activation
+        self.gate = Linear(f"{name}.gate", width, hidden, bias) if config.gated else None
+        self.hidden = Linear(f"{name}.hidden", width, hidden, bias)
+        self.output = Linear(f"{name}.output", hidden, width, bias, "projection")
+
+    def __call__(self, ops: Ops, x: Tensor) -> Tensor:
+        first = self.gate or self.hidden
+        active = ops.activate(f"{self.name}.activation", first(ops, x), self.activation)
+        if self.gate:
+            active = ops.multiply(f"{self.name}.gated", active, self.hidden(ops, x))
+        return self.output(ops, active)

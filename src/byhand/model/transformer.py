@@ -1,0 +1,137 @@
+"""The transformer, from the top down. A GPT is the case that has no encoder."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from byhand.arrays import Array, Batch, Parameter, Sequences, Tokens
+from byhand.model.cache import Cache
+from byhand.model.config import Config
+from byhand.model.layers import Attention, FeedForward, Layer, Norm, View
+from byhand.ops import Ops, Tensor, Visibility
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The encoder's output, which the decoder attends to."""
+
+    states: Tensor
+    sequences: Sequences
+
+
+class Transformer(Layer):
+    def __init__(self, config: Config) -> None:
+        super().__init__("model")
+        self.config = config
+        shape = (config.vocabulary, config.width)
+        embedding = source = Parameter("embedding.weight", shape, "embedding")
+        if config.source_vocabulary:
+            source_shape = (config.source_vocabulary, config.width)
+            source = Parameter("source_embedding.weight", source_shape, "embedding")
+        self.encoder = Stack("encoder", config, source) if config.encoder_layers else None
+        self.decoder = Stack("decoder", config, embedding)
+        self.output = embedding if config.tied else Parameter("output.weight", shape, "output")
+
+    def loss(self, ops: Ops, batch: Batch, count: int | None = None) -> Tensor:
+        """The mean of −ln p(label). For part of a larger batch, `count` is that batch's size."""
+        logits = self.logits(ops, batch.inputs, self.encode(ops, batch.source))
+        return ops.cross_entropy("loss", logits, batch.labels, count or max(batch.scored, 1))
+
+    def encode(self, ops: Ops, source: Tokens | None) -> Memory | None:
+        if self.encoder is None or source is None:
+            return None
+        return Memory(self.encoder(ops, source), source.sequences)
+
+    def logits(
+        self, ops: Ops, tokens: Tokens, memory: Memory | None = None, cache: Cache | None = None
+    ) -> Tensor:
+        """[tokens, vocabulary]. With a cache, only the row for each sequence's last token."""
+        x = self.decoder(ops, tokens, memory, cache)
+        if cache and len(tokens.ids) > len(tokens.sequences):
+            x = ops.gather("last", x, tokens.sequences.starts + tokens.sequences.lengths - 1)
+        return ops.unembed("logits", x, self.output)
+
+
+class Stack(Layer):
+    """An encoder or a decoder: embed the tokens, then pass them through each block."""
+
+    def __init__(self, name: str, config: Config, table: Parameter) -> None:
+        super().__init__(name)
+        self.causal = name == "decoder"
+        layers = config.layers if self.causal else config.encoder_layers
+        cross = self.causal and config.encoder_layers > 0
+        self.embedding = Embedding(name, config, table)
+        self.blocks = [Block(f"{name}.{index}", config, cross) for index in range(layers)]
+        self.norm = Norm.of(f"{name}.final_norm", config) if config.final_norm else None
+
+    def __call__(
+        self, ops: Ops, tokens: Tokens, memory: Memory | None = None, cache: Cache | None = None
+    ) -> Tensor:
+        new = tokens.sequences
+        positions, seen = cache.advance(new) if cache else (new.positions, new)
+        x, waves = self.embedding(ops, tokens.ids, positions)
+        own = View(Visibility(new, seen, self.causal), waves, cache=cache)
+        cross = None
+        if memory:
+            cross = View(Visibility(new, memory.sequences, False), None, memory.states, cache)
+        for block in self.blocks:
+            x = block(ops, x, own, cross)
+        return self.norm(ops, x) if self.norm else x
+
+
+class Embedding(Layer):
+    """A vector for each token, and what tells the model where the token stands."""
+
+    def __init__(self, name: str, config: Config, table: Parameter) -> None:
+        super().__init__(name)
+        self.config = config
+        self.table = table
+        if config.positions == "learned":
+            shape = (config.context, config.width)
+            self.places = self.declare("positions.weight", shape, "embedding")
+
+    def __call__(self, ops: Ops, ids: Array, positions: Array) -> tuple[Tensor, Tensor | None]:
+        """The input of the first block and, for rotary positions, the waves that attention uses."""
+        config, name, waves = self.config, f"{self.name}.positions", None
+        x = ops.gather(f"{self.name}.embedding", self.table, ids)
+        if config.scale_embedding:
+            x = ops.scale(f"{self.name}.scaled_embedding", x, math.sqrt(config.width))
+        if config.positions == "rotary":
+            waves = ops.sinusoids(name, positions, config.head_width, config.position_base, False)
+        elif config.positions == "learned":
+            x = ops.add(f"{self.name}.input", x, ops.gather(name, self.places, positions))
+        else:
+            places = ops.sinusoids(name, positions, config.width, config.position_base, True)
+            x = ops.add(f"{self.name}.input", x, places)
+        return ops.dropout(f"{self.name}.dropout", x), waves
+
+
+class Block(Layer):
+    def __init__(self, name: str, config: Config, cross: bool) -> None:
+        super().__init__(name)
+        self.attention = Residual(Attention(f"{name}.attention", config), config)
+        if cross:
+            self.cross_attention = Residual(Attention(f"{name}.cross_attention", config), config)
+        self.feed_forward = Residual(FeedForward(f"{name}.feed_forward", config), config)
+
+    def __call__(self, ops: Ops, x: Tensor, own: View, cross: View | None) -> Tensor:
+        x = self.attention(ops, x, own)
+        if cross:
+            x = self.cross_attention(ops, x, cross)
+        return self.feed_forward(ops, x)
+
+
+class Residual(Layer):
+    """x + sublayer(norm(x)) for pre-norm; norm(x + sublayer(x)) for post-norm, as in 2017."""
+
+    def __init__(self, sublayer: Attention | FeedForward, config: Config) -> None:
+        super().__init__(sublayer.name)
+        self.pre_norm = config.norm_place == "pre"
+        self.sublayer = sublayer
+        self.norm = Norm.of(f"{self.name}.norm", config)
+
+    def __call__(self, ops: Ops, x: Tensor, *view: View) -> Tensor:
+        change = self.sublayer(ops, self.norm(ops, x) if self.pre_norm else x, *view)
+        x = ops.add(f"{self.name}.residual", x, ops.dropout(f"{self.name}.dropout", change))
+        return x if self.pre_norm else self.norm(ops, x)

@@ -1,0 +1,121 @@
+"""The operations that a model is made of. An engine supplies their arithmetic.
+
+Every op takes matrices with a row for each token, and a name that no other op in the same pass
+has. The name identifies the result on the tape.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from byhand.arrays import Array, Parameter, Sequences
+
+Tensor: TypeAlias = Any  # a matrix in the engine's own form; the model only passes it on
+
+
+@dataclass(frozen=True)
+class Visibility:
+    """Which keys each query may attend to: those of its own sequence and, if causal, none later."""
+
+    queries: Sequences
+    keys: Sequences
+    causal: bool
+
+    @cached_property
+    def mask(self) -> Array:
+        """[sequences, 1, queries, keys]: True where attention is allowed."""
+        allowed = self.keys.real[:, None, :]
+        if self.causal:
+            # With a cache there are more keys than queries. The queries are the latest tokens.
+            earlier = self.keys.lengths - self.queries.lengths
+            places = earlier[:, None] + np.arange(self.queries.real.shape[1])
+            allowed = allowed & (np.arange(allowed.shape[-1]) <= places[:, :, None])
+        return allowed[:, None]
+
+
+class Ops(ABC):
+    @abstractmethod
+    def apply(self, kind: str, name: str, *inputs: Tensor | Parameter, **settings: Any) -> Tensor:
+        """Run one op. Gradients flow back to its inputs, and not to its settings."""
+
+    @abstractmethod
+    def constant(self, name: str, array: Array) -> Tensor:
+        """Bring an array into the engine."""
+
+    @abstractmethod
+    def array(self, x: Tensor) -> Array:
+        """Take a result out of the engine."""
+
+    def gather(self, name: str, table: Tensor, rows: Array) -> Tensor:
+        """table[rows]: look up embeddings, or pick out some tokens."""
+        return self.apply("gather", name, table, rows=rows)
+
+    def linear(self, name: str, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """x @ weight + bias"""
+        if bias is None:
+            return self.apply("linear", name, x, weight)
+        return self.apply("linear", name, x, weight, bias)
+
+    def unembed(self, name: str, x: Tensor, table: Tensor) -> Tensor:
+        """x @ tableᵀ: a score for each token of the vocabulary."""
+        return self.apply("unembed", name, x, table)
+
+    def add(self, name: str, left: Tensor, right: Tensor) -> Tensor:
+        return self.apply("add", name, left, right)
+
+    def multiply(self, name: str, left: Tensor, right: Tensor) -> Tensor:
+        return self.apply("multiply", name, left, right)
+
+    def scale(self, name: str, x: Tensor, factor: float) -> Tensor:
+        return self.apply("scale", name, x, factor=factor)
+
+    def activate(self, name: str, x: Tensor, function: str) -> Tensor:
+        """Apply relu, relu2, gelu or silu to every number."""
+        return self.apply(function, name, x)
+
+    def layer_norm(
+        self, name: str, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float
+    ) -> Tensor:
+        """(x − mean) / √(variance + ε) · gain + bias, along each row."""
+        return self.apply("layer_norm", name, x, gain, bias, epsilon=epsilon)
+
+    def rms_norm(self, name: str, x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
+        """x / √(mean(x²) + ε) · gain. A gain as wide as one head treats each head separately."""
+        return self.apply("rms_norm", name, x, gain, epsilon=epsilon)
+
+    def sinusoids(
+        self, name: str, positions: Array, width: int, base: float, interleaved: bool
+    ) -> Tensor:
+        """Sines and cosines of position / base^(2i / width): in pairs, or all the sines first."""
+        settings = {"width": width, "base": base, "interleaved": interleaved}
+        return self.apply("sinusoids", name, positions=positions, **settings)
+
+    def rotate(self, name: str, x: Tensor, waves: Tensor) -> Tensor:
+        """Turn columns i and i + half of each head by an angle; waves = [sines, cosines]."""
+        return self.apply("rotate", name, x, waves)
+
+    def attend(
+        self,
+        name: str,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        heads: int,
+        visibility: Visibility,
+    ) -> Tensor:
+        """softmax(Q Kᵀ / √d + mask) V for each head, side by side.
+
+        If there are fewer heads of keys and values, each serves a group of query heads.
+        """
+        return self.apply("attend", name, queries, keys, values, heads=heads, visibility=visibility)
+
+    @abstractmethod
+    def dropout(self, name: str, x: Tensor) -> Tensor:
+        """While training, zero some numbers at random and scale up the rest. Otherwise, x."""
+
+    def cross_entropy(self, name: str, logits: Tensor, labels: Array, count: int) -> Tensor:
+        """Σ −ln softmax(logits)[label] / count, as a 1 × 1 matrix, without the ignored labels."""
+        return self.apply("cross_entropy", name, logits, labels=labels, count=count)

@@ -1,0 +1,1 @@
+"""Model folders. Nothing here knows of an engine."""

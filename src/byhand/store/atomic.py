@@ -1,0 +1,47 @@
+"""Replace several files in a folder so that a reader sees all the old ones or all the new.
+
+The new files are written to `.writing`, and one rename makes that `.written`. From then on they
+count: readers look there first, while the writer moves them into place. A crash at any moment
+leaves one whole version, and the next writer finishes the move.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+WRITING, WRITTEN = ".writing", ".written"
+
+
+def write_all(folder: Path, files: Mapping[str, bytes], owned: Iterable[str]) -> None:
+    """Write the files, and remove the owned ones that are not among them."""
+    settle(folder)
+    staging = folder / WRITING
+    try:
+        staging.mkdir()
+        for name, content in files.items():
+            with (staging / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        staging.rename(folder / WRITTEN)
+    finally:
+        settle(folder)
+    for name in set(owned) - set(files):
+        (folder / name).unlink(missing_ok=True)
+
+
+def settle(folder: Path) -> None:
+    """Drop a write that did not finish, and move a finished one into place."""
+    shutil.rmtree(folder / WRITING, ignore_errors=True)
+    if (folder / WRITTEN).exists():
+        for file in list((folder / WRITTEN).iterdir()):
+            file.replace(folder / file.name)
+        (folder / WRITTEN).rmdir()
+
+
+def read(folder: Path, name: str) -> bytes:
+    try:
+        return (folder / WRITTEN / name).read_bytes()
+    except FileNotFoundError:
+        return (folder / name).read_bytes()

@@ -1,0 +1,175 @@
+"""What a model folder holds, and how it is read and written. No file in it is a pickle."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import tokenizers
+
+from byhand.arrays import Array, Weights
+from byhand.data.tokenizer import Tokenizer
+from byhand.errors import ByhandError
+from byhand.model.config import Config
+from byhand.model.transformer import Transformer
+from byhand.schema import build
+from byhand.store import atomic
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
+TOKENIZER, SOURCE_TOKENIZER, RESUME = (
+    "tokenizer.json",
+    "source_tokenizer.json",
+    "resume.safetensors",
+)
+FILES = (CONFIG, WEIGHTS, METRICS, TOKENIZER, SOURCE_TOKENIZER, RESUME)
+
+T = TypeVar("T")
+
+
+@dataclass
+class Bundle:
+    """A model, with all that is needed to use it."""
+
+    config: Config
+    weights: Weights
+    tokenizer: Tokenizer
+    source_tokenizer: Tokenizer | None = None  # if a translator's two sides have their own
+    training: dict[str, Any] = field(default_factory=dict)  # how it was trained, as JSON
+    metrics: list[dict[str, Any]] = field(default_factory=list)
+
+
+def save(folder: Path, bundle: Bundle, resume: Mapping[str, Array] | None = None) -> None:
+    description = {
+        "format_version": FORMAT_VERSION,
+        "architecture": asdict(bundle.config),
+        "tokens": bundle.tokenizer.framing,
+        "training": bundle.training,
+    }
+    files = {
+        CONFIG: (json.dumps(description, indent=2) + "\n").encode(),
+        WEIGHTS: safetensors.numpy.save(dict(bundle.weights)),
+        TOKENIZER: bundle.tokenizer.backend.to_str().encode(),
+        METRICS: "".join(json.dumps(row) + "\n" for row in bundle.metrics).encode(),
+    }
+    if bundle.source_tokenizer:
+        files[SOURCE_TOKENIZER] = bundle.source_tokenizer.backend.to_str().encode()
+    if resume:
+        files[RESUME] = safetensors.numpy.save(dict(resume))
+    atomic.write_all(folder, files, FILES)
+
+
+def load(folder: Path) -> Bundle:
+    # A run may save while this reads. Every save changes config.json, so reading it again tells.
+    while True:
+        before = _parse(folder, CONFIG, bytes)
+        try:
+            bundle = _load(folder, _parse(folder, CONFIG, _description))
+        except ByhandError:
+            if _parse(folder, CONFIG, bytes) == before:
+                raise
+        else:
+            if _parse(folder, CONFIG, bytes) == before:
+                return bundle
+
+
+def holds_model(folder: Path) -> bool:
+    """Whether byhand wrote the folder's config.json."""
+    try:
+        return {"format_version", "architecture"} <= set(json.loads(atomic.read(folder, CONFIG)))
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def load_resume(folder: Path, into: Mapping[str, Array]) -> None:
+    def copy(content: bytes) -> None:
+        for name, array in _arrays(content, {name: x.shape for name, x in into.items()}).items():
+            into[name][...] = array
+
+    _parse(folder, RESUME, copy)
+
+
+def _load(folder: Path, description: tuple[Config, dict[str, Any], dict[str, Any]]) -> Bundle:
+    config, framing, training = description
+    tokenizer = _parse(folder, TOKENIZER, lambda x: _tokenizer(x, config.vocabulary, framing))
+    bundle = Bundle(config, _parse(folder, WEIGHTS, lambda x: _weights(x, config)), tokenizer)
+    if size := config.source_vocabulary:
+        bundle.source_tokenizer = _parse(
+            folder, SOURCE_TOKENIZER, lambda x: _tokenizer(x, size, {})
+        )
+    bundle.training = training
+    bundle.metrics = _parse(folder, METRICS, _metrics, optional=True)
+    return bundle
+
+
+def _parse(folder: Path, name: str, parse: Callable[[bytes], T], optional: bool = False) -> T:
+    try:
+        return parse(atomic.read(folder, name))
+    except (FileNotFoundError, NotADirectoryError) as error:
+        if optional:
+            return parse(b"")
+        raise ByhandError(f"{folder} is not a whole model folder: it has no {name}.") from error
+    except ByhandError as error:
+        raise ByhandError(f"{folder / name}: {error}") from error
+    except Exception as error:  # tokenizers raises no narrower kind
+        raise ByhandError(
+            f"{folder / name} is damaged or cut off ({error}). Copy the folder again, or retrain."
+        ) from error
+
+
+def _description(content: bytes) -> tuple[Config, dict[str, Any], dict[str, Any]]:
+    description = json.loads(content)
+    version = description.get("format_version")
+    if type(version) is not int or version < 1:
+        raise ByhandError("It has no format_version, so byhand did not write it.")
+    if version > FORMAT_VERSION:
+        raise ByhandError(
+            f"Its format_version is {version}, and this byhand reads up to {FORMAT_VERSION}. "
+            "Upgrade byhand."
+        )
+    if unknown := set(description) - {"format_version", "architecture", "tokens", "training"}:
+        raise ByhandError(f"There is no setting called {min(unknown)}.")
+    config = build(Config, description["architecture"])
+    return config, dict(description["tokens"]), dict(description["training"])
+
+
+def _tokenizer(content: bytes, size: int, framing: dict[str, Any]) -> Tokenizer:
+    tokenizer = Tokenizer(tokenizers.Tokenizer.from_buffer(content), **framing)
+    if sorted(tokenizer.ids.values()) != list(range(len(tokenizer))) or len(tokenizer) != size:
+        raise ByhandError(f"It has {len(tokenizer):,} tokens, and the model has {size:,}.")
+    if framing and min(tokenizer.start, tokenizer.end) < 0:
+        raise ByhandError(f"It lacks the start or end token that {CONFIG} names.")
+    return tokenizer
+
+
+def _weights(content: bytes, config: Config) -> Weights:
+    if (config.layers + config.encoder_layers) * config.width > len(content):
+        raise ByhandError(f"It is too small for the model that {CONFIG} describes.")
+    parameters = Transformer(config).parameters()
+    arrays = _arrays(content, {parameter.name: parameter.shape for parameter in parameters})
+    weights = Weights(parameters)
+    for name, array in arrays.items():
+        weights[name][...] = array
+    if not np.isfinite(weights.flat).all():
+        raise ByhandError("Some of its weights are not finite numbers.")
+    return weights
+
+
+def _arrays(content: bytes, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
+    arrays: dict[str, Array] = safetensors.numpy.load(content)
+    for name in sorted({*arrays, *shapes}):
+        found = arrays[name].shape if name in arrays else None
+        if found != shapes.get(name):
+            raise ByhandError(
+                f"It does not match {CONFIG}: {name} should be {shapes.get(name, 'absent')}, "
+                f"and is {found or 'absent'}."
+            )
+    return arrays
+
+
+def _metrics(content: bytes) -> list[dict[str, Any]]:
+    return [dict(json.loads(line)) for line in content.splitlines()]

@@ -1,0 +1,107 @@
+"""The live view of a run: progress, speed, the falling loss and a sample."""
+
+import time
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from byhand.terminal.chart import Curve, chart
+from byhand.terminal.progress import LOSSES, Lines
+from byhand.terminal.text import printable
+from byhand.training.run import Run
+
+COLOURS = {"train_loss": "cyan", "answer_loss": "green"}  # the loss that chooses is magenta
+SAMPLE_LINES = 4
+
+
+class View(Lines):
+    sample_every = 2.0
+    frame_every = 0.2
+    console: Console
+
+    def __init__(self, at_least: float) -> None:
+        self.at_least = at_least
+        self.last_frame = 0.0
+        self.text = ""
+
+    def begin(self, run: Run) -> None:
+        super().begin(run)
+        earlier = [row for row in run.plan.bundle.metrics if "train_loss" in row]
+        self.losses = [(row["step"], row["train_loss"]) for row in earlier]
+        self.recent: list[float] = []
+        self.last_sample -= self.sample_every / 2
+
+    def measured(self, run: Run) -> None:
+        pass
+
+    def stepped(self, run: Run) -> None:
+        self.recent.append(run.loss)
+        if len(self.recent) > run.progress.step / 100:  # ever longer stretches, so few points
+            self.losses.append((run.progress.step, sum(self.recent) / len(self.recent)))
+            self.recent = []
+        if self.at_least:
+            time.sleep(self.at_least / run.plan.recipe.steps)
+        self.text = self.sample(run) or self.text
+        if run.progress.finished or time.monotonic() - self.last_frame > self.frame_every:
+            self.show(self.frame(run))
+            self.last_frame = time.monotonic()
+
+    def show(self, frame: Group) -> None:
+        raise NotImplementedError
+
+    def frame(self, run: Run) -> Group:
+        step, steps, metrics = run.progress.step, self.steps(run), run.plan.bundle.metrics
+        width = min(self.console.width, 100)
+        header = Table.grid(padding=(0, 2))
+        count = f"step {step:,} of {'' if run.progress.steps_fixed else 'about '}{steps:,}"
+        status = f"{count}  {self.speed(run)}"
+        header.add_row(ProgressBar(steps, step, width=max(5, min(30, width - 66))), Text(status))
+        curves = [Curve(LOSSES["train_loss"], COLOURS["train_loss"], self.losses)]
+        for name in run.plan.exams:
+            points = [(row["step"], row[name]) for row in metrics]
+            curves.append(Curve(LOSSES[name], COLOURS.get(name, "magenta"), points))
+        height = max(4, min(10, self.console.height - SAMPLE_LINES - 8))
+        lines = [line for line in printable(self.text).expandtabs(4).split("\n") if line.strip()]
+        lines = (lines + [""] * SAMPLE_LINES)[: 0 if run.model.encoder else SAMPLE_LINES]
+        sample = [Text(f"  {line}", "italic", no_wrap=True, overflow="ellipsis") for line in lines]
+        return Group(header, chart(curves, steps, width, height), Text(), *sample)
+
+
+class TerminalView(View):
+    def __init__(self, at_least: float) -> None:
+        super().__init__(at_least)
+        self.console = Console(stderr=True)
+        self.live = Live(console=self.console, auto_refresh=False, redirect_stdout=False)
+
+    def show(self, frame: Group) -> None:
+        self.live.start()
+        self.live.update(frame, refresh=True)
+
+    def end(self, run: Run) -> None:
+        self.live.stop()
+
+
+class NotebookView(View):
+    frame_every = 0.5
+
+    def __init__(self, at_least: float) -> None:
+        super().__init__(at_least)
+        self.console = Console(width=100, height=40)
+        self.handle: Any = None
+
+    def note(self, message: str) -> None:
+        print(printable(message))  # a notebook shows stderr as an error
+
+    def show(self, frame: Group) -> None:
+        from IPython.display import display
+        from rich.padding import Padding
+
+        page = Padding(frame)  # unlike a Group, it can draw itself as HTML
+        if self.handle:
+            self.handle.update(page)
+        else:
+            self.handle = display(page, display_id=True)

@@ -1,0 +1,105 @@
+"""What `train`, `eval` and `info` print."""
+
+import math
+import re
+import shlex
+from collections import Counter
+from typing import Any
+
+from byhand.store.folder import Bundle
+from byhand.terminal.text import duration
+from byhand.training.job import as_flags
+from byhand.training.resume import parts_of
+
+
+def outcome(bundle: Bundle) -> dict[str, Any]:
+    """The result of a run."""
+    job, _, facts, progress = parts_of(bundle)
+    choices = {name: x for name, x in bundle.training.get("choices", {}).items() if name != "time"}
+    held = facts.held_back_tokens > 0 and progress.best_loss is not None
+    per_char = facts.held_back_tokens / max(facts.held_back_characters, 1)
+    return {
+        "parameters": bundle.weights.flat.size,
+        "steps": progress.step,
+        "tokens": progress.tokens,
+        "passes": progress.tokens / max(facts.tokens, 1),
+        "seconds": progress.seconds,
+        "finished": progress.finished,
+        "best_step": progress.best_step,
+        "held_back": held,
+        "loss": progress.best_loss,
+        "loss_per_char": (progress.best_loss or 0) * per_char if held else None,
+        "command": shlex.join(
+            ["byhand", "train", *choices.get("data", job.data), *as_flags(choices)]
+        ),
+    }
+
+
+def summary(result: dict[str, Any]) -> str:
+    passes = f"{result['passes']:,.{2 if result['passes'] < 10 else 0}f} passes over the text"
+    lines = [
+        f"Trained for {result['steps']:,} steps in {duration(result['seconds'])}: "
+        f"{result['tokens']:,} tokens, or {passes}."
+    ]
+    if not result["finished"]:
+        lines.append("The run was stopped early. --resume goes on with it.")
+    kept = f"Kept the model of step {result['best_step']:,}"
+    if result["held_back"]:
+        losses = f"{result['loss']:.4f} a token, {result['loss_per_char']:.4f} a character"
+        lines.append(f"{kept}, the best on held-back text: loss {losses}.")
+    else:
+        lines.append(f"{kept}, the best on the training text: loss {result['loss']:.4f}.")
+    if result["best_step"] == 0 and result["finished"]:
+        lines.append("No step improved on the starting weights. Try a lower --lr, or more text.")
+    elif result["held_back"] and result["best_step"] < 0.9 * result["steps"]:
+        lines.append("Later steps overfitted. More text would help most, then more --dropout.")
+    lines.append(f"To repeat the run, add an --out to:\n  {result['command']}")
+    return "\n".join(lines)
+
+
+def scores(result: dict[str, Any]) -> str:
+    rows = [
+        ("loss", f"{result['loss']:.4f} nats a token"),
+        ("loss per character", f"{result['loss_per_char']:.4f} nats"),
+        ("perplexity", f"{result['perplexity']:,.2f}"),
+    ]
+    if "answer_loss" in result:
+        rows.append(("loss on the answers", f"{result['answer_loss']:.4f}"))
+    rows.append(("scored", f"{result['tokens']:,} tokens, {result['characters']:,} characters"))
+    return columns(rows)
+
+
+def description(info: dict[str, Any], bundle: Bundle) -> str:
+    config, tokenizer = bundle.config, info["tokenizer"]
+    kind = "An encoder-decoder" if config.encoder_layers else "A decoder-only model"
+    framing = "one example a line" if tokenizer["lines"] else "running text"
+    settings = [
+        (name.replace("_", " "), {True: "yes", False: "no"}[x] if isinstance(x, bool) else str(x))
+        for name, x in info["architecture"].items()
+        if x is False or x
+    ]
+    # Blocks are all alike, so each of their parameters is listed once.
+    alike = Counter((re.sub(r"\.\d+\.", ".*.", name), *x) for name, x in info["shapes"].items())
+    table = [("parameter", "shape", "copies", "numbers")]
+    for (name, *shape), copies in alike.items():
+        size = f"{copies * math.prod(shape):,}"
+        table.append((name, " × ".join(map(str, shape)), str(copies), size))
+    table.append(("total", "", "", f"{info['parameters']:,}"))
+    return "\n\n".join(
+        [
+            f"{info['name']}\n{kind} of {info['parameters']:,} parameters, "
+            f"with {tokenizer['kind']} tokens and {framing}.",
+            columns(settings),
+            columns(table, right_from=1),
+            summary(outcome(bundle)) if bundle.training else "It has its starting weights.",
+        ]
+    )
+
+
+def columns(rows: list[Any], right_from: int = 99) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligned = (
+        [f"{cell:{'>' if i >= right_from else '<'}{widths[i]}}" for i, cell in enumerate(row)]
+        for row in rows
+    )
+    return "\n".join("  ".join(cells).rstrip() for cells in aligned)

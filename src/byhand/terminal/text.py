@@ -1,0 +1,27 @@
+"""Print text safely: results to stdout, and everything else to stderr."""
+
+import sys
+
+# Control codes could move the cursor or retitle the window, so they are shown as escapes.
+_CONTROLS = {
+    code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code not in (9, 10)
+}
+
+
+def printable(text: str) -> str:
+    return text.translate(_CONTROLS)
+
+
+def say(text: str, end: str = "\n") -> None:
+    print(printable(text), end=end, flush=True)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

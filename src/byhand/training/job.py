@@ -1,0 +1,108 @@
+"""What a user asks of `train`: the settings that concern data, and all settings from TOML."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from byhand.errors import ByhandError
+from byhand.model.config import Config
+from byhand.schema import check_settings, flag, setting
+from byhand.training.recipe import Recipe
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    data: list[str] = field(default_factory=list)
+    time: str | float | None = setting("The whole run's budget: 30s, 5m, 1h. Default: 1m.", None)
+    val: str | None = setting("Text to validate on, instead of holding some back.", None)
+    lines: bool = setting("Treat each line, or JSONL record, as one example.", False)
+    tokenizer: str = setting("bpe, char, word, or the path of a vocab.txt.", "bpe")
+    encoding: str = setting("Of the text files.", "utf-8")
+    field: str = setting("The key of the text in JSONL records.", "text")
+    from_model: str | None = setting("Go on training this model, on new text.", None)
+
+
+# Every setting of `train`, by name.
+SETTINGS = {
+    spec.name: spec for kind in (Job, Config, Recipe) for spec in fields(kind) if spec.metadata
+}
+TOKENIZERS = ("bpe", "char", "word")
+
+
+def gather(data: list[Any], config: Path | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """One checked dictionary of what the user chose. Arguments come before the TOML file."""
+    given = {name: _plain(value) for name, value in given.items() if value is not None}
+    check_settings(SETTINGS, given)
+    settings = _read_toml(config) if config else {}
+    if given.keys() & {"time", "steps"}:
+        settings = {name: x for name, x in settings.items() if name not in ("time", "steps")}
+    settings |= given | ({"data": [os.fspath(item) for item in data]} if data else {})
+    if "time" in settings:
+        settings["time"] = seconds(settings["time"])
+        for name in settings.keys() & {"steps", "decay_from", "decay_to"}:
+            raise ByhandError(f"Give --time or {flag(name)}, not both.")
+    return settings
+
+
+def _plain(value: Any) -> Any:
+    """Paths and NumPy's numbers, as Python's own types."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if hasattr(value, "item") else value
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    """Keys are the flags' names. Tables only group them. Paths start from the file's folder."""
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise ByhandError(f"{path} cannot be read: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise ByhandError(f"{path} is not a UTF-8 TOML file: {error}.") from error
+    settings: dict[str, Any] = {}
+    for key, value in document.items():
+        for written, item in value.items() if isinstance(value, dict) else [(key, value)]:
+            name = "from_model" if written == "from" else written.replace("-", "_")
+            if name in settings:
+                raise ByhandError(f"{path} sets {written} twice.")
+            settings[name] = item
+    data = settings.pop("data", [])
+    data = data if isinstance(data, list) else [data]
+    try:
+        check_settings(SETTINGS, settings)
+    except ByhandError as error:
+        raise ByhandError(f"{path}: {error}") from error
+
+    def beside(name: object) -> str:
+        return str(path.parent / str(name) if (path.parent / str(name)).exists() else name)
+
+    for name in settings.keys() & {"val", "from_model", "tokenizer"}:
+        settings[name] = settings[name] if settings[name] in TOKENIZERS else beside(settings[name])
+    return settings | ({"data": [beside(item) for item in data]} if data else {})
+
+
+def seconds(time: str | float) -> float:
+    units = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+    parts = re.findall(r"(\d*\.?\d+|\S)\s*([a-z]*)", str(time).lower())
+    try:
+        total = sum(float(number) * units[unit] for number, unit in parts)
+    except (ValueError, KeyError):
+        total = 0
+    if not total:
+        raise ByhandError(f"--time must be a length of time such as 30s, 5m or 1h, not {time!r}.")
+    return total
+
+
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    words: list[str] = []
+    for name in filter(settings.__contains__, SETTINGS):
+        value = settings[name]
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            words += [flag(name), str(value)]
+    return words

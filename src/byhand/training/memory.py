@@ -1,0 +1,45 @@
+"""Refuse a run that cannot fit in memory, before anything is allocated."""
+
+from dataclasses import replace
+
+from byhand.engines.machine import free_memory
+from byhand.errors import ByhandError
+from byhand.model.config import Config
+from byhand.model.transformer import Transformer
+from byhand.training.recipe import Recipe
+
+ALWAYS_FITS = 100e6  # bytes
+
+
+def check_memory(config: Config, recipe: Recipe, window: int) -> None:
+    """`window` is the usual length of a training sequence."""
+    # The weights, the best weights, two averages, the gradients, and copies made while saving.
+    copies = 4 + recipe.threads * min(recipe.accumulate, 2) + 6
+    parameters = count_parameters(config)
+    per_layer = 12 * config.width + 4 * config.feed_forward
+    if recipe.engine == "plain":
+        per_layer += 3 * config.heads * window
+    per_token = (config.layers + config.encoder_layers + 1) * per_layer + 4 * config.vocabulary
+    at_once = max(min(recipe.batch, recipe.threads), recipe.batch // recipe.accumulate)
+    for_model, for_batch = 4 * copies * parameters, 4 * at_once * window * per_token
+    needed = for_model + for_batch + 32 * recipe.batch * window
+    if needed > ALWAYS_FITS and needed > (free := free_memory()):
+        remedy = "--width or --layers" if for_model > for_batch else "--batch or --context"
+        raise ByhandError(
+            f"Training these {parameters:,} parameters needs about {needed / 1e9:,.1f} GB of "
+            f"memory, and {free / 1e9:,.1f} GB is free. Lower {remedy}"
+            f"{'' if for_model > for_batch else ', or raise --accumulate'}."
+        )
+
+
+def count_parameters(config: Config) -> int:
+    """Counted from models of one and two layers, since this one may be too deep to build."""
+
+    def size(layers: int, encoder_layers: int) -> int:
+        model = Transformer(replace(config, layers=layers, encoder_layers=encoder_layers))
+        return sum(parameter.size for parameter in model.parameters())
+
+    encoder = min(config.encoder_layers, 1)
+    least = size(1, encoder)
+    more = (config.layers - 1) * (size(2, encoder) - least)
+    return least + more + (config.encoder_layers - encoder) * (size(1, 2 * encoder) - least)

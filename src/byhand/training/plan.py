@@ -1,0 +1,54 @@
+"""Everything that a run needs, decided before its first step."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from byhand.data.streams import Stream
+from byhand.store.folder import Bundle
+from byhand.training.job import Job
+from byhand.training.recipe import Recipe
+from byhand.training.scoring import Exam
+
+
+@dataclass
+class Progress:
+    """How far a run has come. With the weights and the optimizer's state, it resumes the run."""
+
+    step: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    cursor: list[int] = field(default_factory=list)  # in the data
+    recent_loss: float = 0.0  # the sum of the training losses since the last measurement
+    best_step: int = 0
+    best_loss: float | None = None
+    steps_fixed: bool = True  # in a timed run, False until the clock has set the number of steps
+    finished: bool = False
+
+
+@dataclass
+class Facts:
+    """What was learned about the data."""
+
+    digest: str
+    size: int  # bytes
+    tokens: int  # in the training part; an estimate for a large corpus
+    held_back_tokens: int = 0
+    held_back_characters: int = 0
+
+
+@dataclass
+class Plan:
+    job: Job
+    recipe: Recipe
+    bundle: Bundle  # its weights are the best so far
+    stream: Stream
+    exams: dict[str, Exam]  # by the name of their loss; the first chooses the model to keep
+    facts: Facts
+    choices: dict[str, Any]  # the settings that, as flags, repeat the run
+    progress: Progress = field(default_factory=Progress)
+
+    def record(self) -> dict[str, Any]:
+        """What a model folder keeps of its training."""
+        parts: dict[str, Any] = {"job": self.job, "recipe": self.recipe, "data": self.facts}
+        parts["progress"] = self.progress
+        return {name: asdict(part) for name, part in parts.items()} | {"choices": self.choices}

@@ -1,0 +1,57 @@
+"""Rebuild the plan of a stopped run from its folder."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from byhand import builtin
+from byhand.data.corpus import Split
+from byhand.data.streams import Shards
+from byhand.errors import ByhandError
+from byhand.schema import build, flag
+from byhand.store.folder import Bundle
+from byhand.training.job import Job
+from byhand.training.plan import Facts, Plan, Progress
+from byhand.training.prepare import Notify, assemble, plan_for_builtin, read_data
+from byhand.training.recipe import Recipe
+
+
+def parts_of(bundle: Bundle) -> tuple[Job, Recipe, Facts, Progress]:
+    """The record that `Plan.record` made, checked."""
+    try:
+        job, recipe, data, progress = (
+            dict(bundle.training[part]) for part in ("job", "recipe", "data", "progress")
+        )
+        return build(Job, job), build(Recipe, recipe), build(Facts, data), build(Progress, progress)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ByhandError(f"The model's record of its training is damaged: {error}") from error
+
+
+def same_data(job: Job, facts: Facts, notify: Notify, remedy: str) -> Split:
+    """The run's data, read again. It must not have changed."""
+    try:
+        split = read_data(job, notify)
+    except ByhandError as error:
+        raise ByhandError(f"The run's data cannot be read again: {error} {remedy}") from error
+    if split.digest != facts.digest:
+        names = ", ".join([*job.data, *filter(None, [job.val])])
+        raise ByhandError(f"The text in {names} has changed since the run began. {remedy}")
+    return split
+
+
+def resumed_plan(bundle: Bundle, folder: Path, settings: dict[str, Any], notify: Notify) -> Plan:
+    job, recipe, facts, progress = parts_of(bundle)
+    choices = dict(bundle.training.get("choices", {}))
+    remedy = f"To train this model another way, use --from {folder} with a new --out."
+    began_with = {**asdict(job), **asdict(bundle.config), **asdict(recipe), **choices}
+    for name in settings.keys() - {"data", "val"}:  # data may have moved; its text is compared
+        if settings[name] != began_with[name]:
+            raise ByhandError(f"The run had {flag(name)} {began_with[name]}. {remedy}")
+    job = replace(job, data=settings.get("data", job.data), val=settings.get("val", job.val))
+    if facts.digest in builtin.BUILTINS and job.data == [facts.digest]:
+        plan = replace(plan_for_builtin(facts.digest, {}), job=job, recipe=recipe, bundle=bundle)
+    else:
+        shards = Shards(same_data(job, facts, notify, remedy), bundle.tokenizer, recipe.seed)
+        plan = assemble(job, recipe, bundle, shards, facts.tokens, choices)
+    plan.progress, plan.choices, plan.stream.cursor = progress, choices, progress.cursor
+    return plan

@@ -1,0 +1,197 @@
+"""The training loop: step, measure, keep the best, save."""
+
+from __future__ import annotations
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from byhand.arrays import Array
+from byhand.engines.plain import Plain
+from byhand.engines.workers import Workers
+from byhand.errors import ByhandError
+from byhand.model.transformer import Transformer
+from byhand.store import folder as store
+from byhand.training.clock import Clock
+from byhand.training.plan import Plan
+from byhand.training.scoring import total_loss
+from byhand.training.trainer import Trainer
+
+SAVE_EVERY = 10.0  # seconds, or longer if saving would take more than a twentieth of the time
+
+
+class Observer:
+    """Hears how a run goes. This one shows nothing."""
+
+    def note(self, message: str) -> None:
+        pass
+
+    def begin(self, run: Run) -> None:
+        pass
+
+    def stepped(self, run: Run) -> None:
+        pass
+
+    def measured(self, run: Run) -> None:
+        pass
+
+    def end(self, run: Run) -> None:
+        pass
+
+
+class Run:
+    def __init__(
+        self, plan: Plan, engine: type[Plain], out: Path | None, began: float, observer: Observer
+    ) -> None:
+        self.plan, self.out, self.observer = plan, out, observer
+        self.progress = plan.progress
+        limit = None if self.progress.steps_fixed else float(plan.job.time or 0)
+        self.clock = Clock(limit, began - self.progress.seconds)
+        self.model = Transformer(plan.bundle.config)
+        self.workers = Workers(plan.recipe.threads)
+        weights = plan.bundle.weights.copy()
+        self.trainer = Trainer(self.model, weights, plan.recipe, engine, self.workers)
+        self.loss = math.nan  # of the latest batch
+        self.signal: int | None = None  # the one that asked the run to stop
+        if out and self.progress.step:
+            store.load_resume(out, self.state())
+
+    def train(self) -> None:
+        """Train to the end or until a signal comes, and save."""
+        progress = self.progress
+        self.next_save = time.monotonic() + SAVE_EVERY
+        with self.workers, self.signals_deferred(), np.errstate(all="ignore"):
+            self.observer.begin(self)
+            try:
+                if progress.best_loss is None:
+                    self.measure()
+                self.clock.tick(progress.step)
+                while not (progress.finished or self.signal):
+                    self.step()
+            finally:
+                self.observer.end(self)
+            self.save()
+
+    def step(self) -> None:
+        plan, progress, recipe = self.plan, self.progress, self.plan.recipe
+        parts = plan.stream.take(recipe.batch, recipe.threads * recipe.accumulate)
+        self.loss = self.trainer.step(parts, progress.step, recipe.rate_factor(progress.step))
+        self.check(self.loss)
+        progress.step += 1
+        progress.tokens += sum(part.scored for part in parts)
+        progress.recent_loss += self.loss
+        self.follow_clock()
+        progress.finished = progress.step >= plan.recipe.steps
+        if progress.finished or progress.step % recipe.eval_every == 0:
+            self.measure()
+        self.observer.stepped(self)
+        if time.monotonic() > self.next_save and not progress.finished:
+            try:
+                self.save()
+            except ByhandError as error:  # there may be room again by the next time
+                self.observer.note(f"{error} Training goes on.")
+
+    def follow_clock(self) -> None:
+        plan, step = self.plan, self.progress.step
+        self.clock.tick(step)
+        if not self.progress.steps_fixed:
+            recipe = self.clock.fixed(plan.recipe, step)
+        else:  # the machine may have slowed down since
+            recipe = replace(plan.recipe, steps=step) if self.clock.left() < 0 else None
+        if recipe:
+            plan.recipe, self.progress.steps_fixed = recipe, True
+            plan.choices |= {"steps": recipe.steps, "decay_from": recipe.decay_from}
+            if recipe.decay_to != recipe.steps:
+                plan.choices["decay_to"] = recipe.decay_to
+
+    def measure(self) -> None:
+        plan, progress, metrics = self.plan, self.progress, self.plan.bundle.metrics
+        began = time.monotonic()
+        losses = {
+            name: total_loss(self.model, self.trainer.engines, self.workers, exam) / exam.tokens
+            for name, exam in plan.exams.items()
+        }
+        if not metrics:
+            self.clock.to_finish += time.monotonic() - began
+        loss = next(iter(losses.values()))
+        self.check(loss)
+        if progress.best_loss is None or loss < progress.best_loss:
+            progress.best_step, progress.best_loss = progress.step, loss
+            plan.bundle.weights.flat[:] = self.trainer.weights.flat
+        row = {"step": progress.step, "tokens": progress.tokens, "seconds": self.clock.spent()}
+        if metrics:
+            row["train_loss"] = progress.recent_loss / (progress.step - metrics[-1]["step"])
+            row["lr"] = plan.recipe.lr * plan.recipe.rate_factor(progress.step - 1)
+        metrics.append(row | losses)
+        progress.recent_loss = 0.0
+        self.observer.measured(self)
+
+    def check(self, loss: float) -> None:
+        if math.isfinite(loss):
+            return
+        kept, progress = "", self.progress
+        if self.out and progress.best_step:
+            progress.finished = True
+            self.save()
+            kept = (
+                f" {self.out} holds the best model before that, from step {progress.best_step:,}."
+            )
+        elif self.out:
+            kept = " No step had improved the model, so nothing new was saved."
+        raise ByhandError(
+            f"The loss became NaN or infinite at step {progress.step + 1:,}. The likely cause is "
+            f"too high a learning rate: try --lr {self.plan.recipe.lr / 10:g} or less.{kept}"
+        )
+
+    def state(self) -> dict[str, Array]:
+        """The arrays that resuming needs, besides the best weights."""
+        optimizer = self.trainer.optimizer
+        kinds = {
+            "weights": self.trainer.weights,
+            "mean": optimizer.mean,
+            "square": optimizer.square,
+        }
+        return {f"{kind}/{name}": x for kind in kinds for name, x in kinds[kind].items()}
+
+    def save(self) -> None:
+        plan, progress, began = self.plan, self.progress, time.monotonic()
+        progress.seconds, progress.cursor = self.clock.spent(), list(plan.stream.cursor)
+        plan.bundle.training = plan.record()
+        try:
+            if self.out:
+                store.save(self.out, plan.bundle, None if progress.finished else self.state())
+        except OSError as error:
+            raise ByhandError(
+                f"Could not save to {self.out}: {error.strerror}. Any earlier checkpoint there is "
+                "whole, and --resume goes on from it."
+            ) from error
+        finally:
+            now = time.monotonic()
+            self.next_save = now + max(SAVE_EVERY, 20 * (now - began))
+
+    @contextmanager
+    def signals_deferred(self) -> Iterator[None]:
+        """Let the first Ctrl-C or SIGTERM wait for the end of the step. A second acts at once."""
+
+        def restore() -> None:
+            for number, handler in earlier.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+        def defer(number: int, frame: object) -> None:
+            self.signal = number
+            restore()
+
+        main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+        earlier = {number: signal.signal(number, defer) for number in numbers}
+        try:
+            yield
+        finally:
+            restore()

@@ -1,0 +1,77 @@
+import io
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from cases import story
+from hypothesis import settings
+
+import byhand
+from byhand.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def book(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "book.txt"
+    path.write_text(story(800), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def small():
+    """Settings for a run that takes a fraction of a second."""
+    return {"layers": 1, "width": 32, "context": 16, "batch": 8, "steps": 30, "progress": False}
+
+
+@pytest.fixture(scope="session")
+def trained(book, small, tmp_path_factory):
+    """The folder of a model that has learned the book's grammar. Tests must not change it."""
+    out = tmp_path_factory.mktemp("models") / "book"
+    byhand.train(book, out=out, **{**small, "steps": 300})
+    return out
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run the command line in this process."""
+
+    def run(*arguments, stdin=b""):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["byhand", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code or 0, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Run a command that must exit with 2 and print no result. Returns its message."""
+
+    def run(*arguments, **options):
+        result = cli(*arguments, **options)
+        assert (result.code, result.out) == (2, ""), result.err
+        return result.err
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public data that lies beside the repository, for the tests that use real text."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not folder.exists():
+        pytest.skip("the shared data is absent")
+    return folder

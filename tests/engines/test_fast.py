@@ -1,0 +1,140 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from cases import differentiate, random_batch, random_case, seeds
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from byhand.arrays import Weights
+from byhand.engines.fast import Fast
+from byhand.engines.loading import load_engine
+from byhand.engines.machine import has_bfloat16
+from byhand.engines.plain import Plain
+from byhand.engines.plain.basic import Scale
+
+needs_bfloat16 = pytest.mark.skipif(not has_bfloat16(), reason="needs AVX-512 BF16")
+
+
+def distance(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@settings(max_examples=150)
+@given(seeds, st.booleans(), st.sampled_from([0.0, 0.3]))
+def test_loss_and_every_gradient_equal_the_plain_engines(seed, large, dropout):
+    model, weights, batch = random_case(seed, large)
+    loss, expected = differentiate(Plain(weights), model, batch, dropout, seed)
+    fast_loss, found = differentiate(Fast(weights.copy(np.float32)), model, batch, dropout, seed)
+    assert fast_loss == pytest.approx(loss, rel=2e-5, abs=1e-6)
+    for name in expected:
+        allowed = 1e-3 * np.abs(expected[name]).max() + 1e-5 * np.abs(expected.flat).max() + 1e-6
+        assert_allclose(found[name], expected[name], 0, allowed, err_msg=name)
+
+
+@given(seeds)
+def test_a_replay_gives_the_same_bits_as_a_first_pass(seed):
+    model, weights, _ = random_case(seed, large=True, context=80)
+    weights = weights.copy(np.float32)
+    engine, gradient = Fast(weights), weights.zeros()
+    for step, lengths in enumerate([[40, 30], [35, 35], [1, 69], [50, 20]]):
+        batch = random_batch(model.config, seed + step, lengths)
+        loss = engine.differentiate(model.loss, batch, batch.scored, gradient, 0.1, step)
+        first_loss, first = differentiate(Fast(weights), model, batch, 0.1, step)
+        assert loss == first_loss
+        assert_array_equal(gradient.flat, first.flat)
+        weights.flat[:] *= 0.99
+    assert any(engine.programs.values())
+
+
+def test_an_op_that_only_the_plain_engine_has_is_never_replayed_stale():
+    class Inheriting(Fast):
+        table = Fast.table | {"scale": Scale}
+
+    model, weights, _ = random_case(0, scale_embedding=True)
+    engine = Inheriting(weights.copy(np.float32))
+    gradient = engine.weights.zeros()
+    for step in range(4):
+        batch = random_batch(model.config, step, [3, 3])
+        loss = engine.differentiate(model.loss, batch, batch.scored, gradient, 0.0, 0)
+        assert loss == pytest.approx(differentiate(Plain(weights), model, batch)[0], rel=1e-5)
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    engine = Fast(Weights([]))
+    ones = engine.constant("ones", np.ones((500, 200), np.float32))
+    masks = []
+    for seed, name in [(1, "a"), (2, "a"), (1, "b")]:
+        engine.start(0.25, seed)
+        masks.append(engine.dropout(name, ones).value.ravel())
+        assert (masks[-1] == 0).mean() == pytest.approx(0.25, abs=0.005)
+        assert masks[-1].mean() == pytest.approx(1, abs=0.01)
+    assert np.abs(np.corrcoef(masks) - np.eye(3)).max() < 0.015
+
+
+def test_an_id_outside_the_table_is_an_error_and_not_a_wild_read():
+    model, weights, batch = random_case(0)
+    batch.inputs.ids[0] = 10**9
+    with pytest.raises(IndexError):
+        model.loss(Fast(weights.copy(np.float32)), batch)
+
+
+@needs_bfloat16
+@given(*[st.sampled_from([1, 7, 32, 45, 257, 385, 800])] * 3, st.booleans(), st.booleans())
+def test_bfloat16_products_are_exact_on_small_whole_numbers(rows, inner, columns, flip, flop):
+    engine, rng = load_engine("fast", print, "bfloat16")[0](Weights([])), np.random.default_rng(0)
+    left = np.asarray(rng.integers(-9, 9, (rows, inner)), np.float32, "F" if flip else "C")
+    right = np.asarray(rng.integers(-9, 9, (inner, columns)), np.float32, "F" if flop else "C")
+    engine.start()
+    output = np.full((rows, columns), np.nan, np.float32)
+    assert_array_equal(engine.matmul(left, right, output), left @ right)
+
+
+@needs_bfloat16
+@given(seeds)
+def test_bfloat16_gradients_are_close_and_evaluation_stays_float32(seed):
+    model, weights, batch = random_case(seed, large=True, activation="silu")
+    engine = load_engine("fast", print, "bfloat16")[0](weights.copy(np.float32))
+    loss, expected = differentiate(Plain(weights), model, batch)
+    assert 0 < distance(differentiate(engine, model, batch)[1].flat, expected.flat) < 0.05
+    assert model.loss(engine, batch).value.item() == pytest.approx(loss, rel=2e-5)
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("shape", [(2, 64, 64), (1, 40, 150), (3, 150, 40)])
+def test_bfloat16_orthogonalisation_is_close(shape):
+    matrices = np.random.default_rng(0).normal(size=shape).astype(np.float32) * 1e-4
+    engine = load_engine("fast", print, "bfloat16")[0](Weights([]))
+    assert distance(engine.orthogonalise(matrices.copy()), Plain.orthogonalise(matrices)) < 0.03
+
+
+def test_it_compiles_and_agrees_on_a_generic_processor_with_nowhere_to_cache(tmp_path):
+    """Narrow vectors and no special instructions, as on other machines; a read-only install."""
+    script = """
+import numpy as np
+from numba.core import caching
+def unwritable(self): raise PermissionError
+caching._CacheLocator.ensure_cache_path = unwritable
+from cases import differentiate, random_case
+from byhand.engines.loading import load_engine
+from byhand.engines.plain import Plain
+Fast, seconds = load_engine("fast", print)
+from byhand.engines.fast.simd import LANES
+assert LANES == 8 and seconds > 0
+for seed in range(12):
+    model, weights, batch = random_case(seed, large=True)
+    expected = differentiate(Plain(weights), model, batch)[1].flat
+    found = differentiate(Fast(weights.copy("f4")), model, batch)[1].flat
+    assert np.abs(found - expected).max() < 1e-3 * np.abs(expected).max()
+"""
+    environment = {
+        **os.environ,
+        "NUMBA_CPU_NAME": "generic",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert done.stdout.count(b"Compiling") == 1
