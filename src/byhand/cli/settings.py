@@ -25,11 +25,12 @@ def with_settings(command: Command) -> Command:
         if kind is bool:
             names += f"/{flag('no_' + spec.name)}"
         elif not isinstance(kind, type):
-            kind, metavar = str, "|".join([kind, *others])
+            metavar = "|".join([kind, *others])
+            kind = str
         option = typer.Option(
             names, help=spec.metadata["help"], metavar=metavar, show_default=False
         )
-        annotation = Annotated[kind | None, option]
+        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters.append(
             inspect.Parameter(spec.name, keyword, default=None, annotation=annotation)

@@ -25,7 +25,7 @@ class Sampling:
     def chances(self, logits: Array) -> tuple[Array, Array]:
         """The tokens that may be chosen, and numbers in proportion to their probabilities."""
         if self.temperature < 1e-30:
-            return logits.argmax()[None], np.ones(1)
+            return np.array([logits.argmax()]), np.ones(1)
         ids = np.arange(len(logits))
         if self.top_k and self.top_k < len(ids):
             ids = np.argpartition(-logits, self.top_k - 1)[: self.top_k]

@@ -24,11 +24,11 @@ def check_memory(config: Config, recipe: Recipe, window: int) -> None:
     for_model, for_batch = 4 * copies * parameters, 4 * at_once * window * per_token
     needed = for_model + for_batch + 32 * recipe.batch * window
     if needed > ALWAYS_FITS and needed > (free := free_memory()):
-        remedy = "--width or --layers" if for_model > for_batch else "--batch or --context"
+        remedy = "--batch or --context, or raise --accumulate"
         raise ByhandError(
             f"Training these {parameters:,} parameters needs about {needed / 1e9:,.1f} GB of "
-            f"memory, and {free / 1e9:,.1f} GB is free. Lower {remedy}"
-            f"{'' if for_model > for_batch else ', or raise --accumulate'}."
+            f"memory, and {free / 1e9:,.1f} GB is free. "
+            f"Lower {'--width or --layers' if for_model > free / 2 else remedy}."
         )
 
 

@@ -24,7 +24,7 @@ class Share:
 
     @property
     def cost(self) -> int:
-        return (self.span.stop - self.span.start) * (min(self.matrix) if self.matrix else 1)
+        return int(self.span.stop - self.span.start) * (min(self.matrix) if self.matrix else 1)
 
 
 class Optimizer:

@@ -67,7 +67,7 @@ class Run:
         """Train to the end or until a signal comes, and save."""
         progress = self.progress
         self.next_save = time.monotonic() + SAVE_EVERY
-        with self.workers, self.signals_deferred(), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self.workers, self.signals_deferred():
             self.observer.begin(self)
             try:
                 if progress.best_loss is None:

@@ -28,7 +28,7 @@ SHAPES = [(1, 32), (1, 64), (2, 64), (2, 96), (3, 96), (3, 128), (4, 128), (4, 1
 SHAPES += [(5, 224), (6, 256), (6, 320), (6, 384), (8, 448), (8, 512), (10, 640), (12, 768)]
 FEED_FORWARD = 3  # times the width
 LONGEST_EXAMPLE = 512  # tokens; a longer one is cut into windows
-MOST_PASSES = 30  # over the text; later ones only memorise it
+MOST_PASSES = 50  # over the text; later ones only memorise it
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ class Text:
         """The tokens in an average training sequence."""
         if self.lengths is None:
             return min(context, self.tokens)
-        return math.ceil(np.minimum(self.lengths, context).mean())
+        return math.ceil(float(np.minimum(self.lengths, context).mean()))
 
 
 def affordable_work(settings: Settings) -> float:
     """The arithmetic that the run can do, in units. With --steps, the machine plays no part."""
     if "steps" in settings:
-        return float(settings["steps"] / 600) ** 1.5
+        return math.pow(settings["steps"] / 600, 1.5)
     speed = 0.6 * machine.core_speed() * settings.get("threads", machine.cores())
     if settings.get("engine") == "plain":
         speed /= 5
@@ -61,9 +61,11 @@ def vocabulary_size(split: Split, kind: str, work: float) -> int:
         return _rounded(min(8 * math.sqrt(split.size), 8192 * work**0.3, 32768), 256)
     if split.corpus.lines and split.corpus.size < 24 * split.corpus.documents:
         return BYTES  # names and words are best spelt out, and can then be prompted by any start
-    return _rounded(
-        min(max(384, 1.5 * math.sqrt(split.size)), max(512, 2048 * work**0.3), 16384), 128
-    )
+    # Text in another script needs a token for each of its letters before it can afford words.
+    letters = {letter for text in split.sample(20_000) for letter in text if not letter.isascii()}
+    for_text = max(BYTES + len(letters), 1.2 * math.sqrt(split.size))
+    size = min(for_text, max(512, 2048 * work**0.3), 16384)
+    return int(size) if size < 320 else _rounded(size, 64)
 
 
 def choose(
@@ -95,17 +97,19 @@ def choose(
     settle("threads", threads)
 
     step_tokens = batch * window
-    most_steps = max(100, MOST_PASSES * text.tokens // step_tokens)
+    most_steps = max(100, (10 if continuing else MOST_PASSES) * text.tokens // step_tokens)
     steps = settle("steps", most_steps)
     expected = steps if "steps" in fixed else min(steps, work * UNIT / (cost * step_tokens))
     passes = expected * step_tokens / text.tokens
 
     muon = fixed.get("optimizer", "muon") == "muon"
     rate = 0.02 * min(1, 96 / width) ** 0.5 if muon else 0.004 * min(1, 128 / width)
-    settle("lr", _two_digits(rate / (4 if continuing else 1)))
-    # A text that is read many times needs both, or the model learns it by heart.
-    settle("dropout", round(float(np.interp(passes, [8, 16, 30], [0, 0.05, 0.1])), 2))
-    settle("weight_decay", _two_digits(np.interp(passes, [1, 5, 30], [0.05, 0.2, 0.5])))
+    rate = settle("lr", _two_digits(rate / (4 if continuing else 1)))
+    # A text that is read many times would be learned by heart. Weight decay that makes the model
+    # forget in about one pass is the best cure, but it would also erase what --from brought.
+    forgetting = 0.0 if continuing else 1.2 * step_tokens / text.tokens
+    settle("weight_decay", _two_digits(min(max(0.05, forgetting / rate), 0.04 / rate)))
+    settle("dropout", round(float(np.interp(passes, [12, MOST_PASSES], [0, 0.1])), 2))
 
     on_plain = expected * (step_tokens * cost / 30e9 + layers * 1e-3)  # rough seconds
     engine = settle("engine", "plain" if on_plain < LOAD_SECONDS else "fast")
@@ -146,9 +150,8 @@ def _context(
                 f"{share} of the examples exceed the context of {context}, and are cut in parts."
             )
         return context
-    context = fixed.get(
-        "context", 64 if work < 3 or text.tokens < 100_000 else 128 if work < 60 else 256
-    )
+    usual = 64 if work < 3 or text.tokens < 100_000 else 128 if work < 60 else 256
+    context = int(fixed.get("context", usual))
     room = text.tokens if "context" in fixed else max(text.tokens // 4, min(text.tokens, 8))
     if context <= room or continuing:
         return context

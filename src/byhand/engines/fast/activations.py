@@ -13,8 +13,8 @@ from byhand.engines.plain.activations import GELU_CUBIC, GELU_SCALE
 RELU, SQUARED_RELU, GELU, SILU = range(4)
 
 # Python's own numbers would turn the arithmetic into float64.
-ZERO, ONE, TWO, THREE = np.float32([0, 1, 2, 3])
-LINEAR, CUBIC = np.float32([2 * GELU_SCALE, 2 * GELU_SCALE * GELU_CUBIC])
+ZERO, ONE, TWO, THREE = np.arange(4, dtype=np.float32)
+LINEAR, CUBIC = np.float32(2 * GELU_SCALE), np.float32(2 * GELU_SCALE * GELU_CUBIC)
 
 
 @helper

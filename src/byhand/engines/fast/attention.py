@@ -64,7 +64,7 @@ def block_weights(
 
 
 @helper
-def softmax_backward(grad: Matrix, weights: Matrix, seen: int, scale: float) -> None:
+def softmax_backward(grad: Matrix, weights: Matrix, seen: int, scale: np.float32) -> None:
     """Turn the gradient of the weights into that of the scores."""
     for lane in range(0, BLOCK, LANES):
         average = spread(0)

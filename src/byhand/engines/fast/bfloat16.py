@@ -17,7 +17,7 @@ from byhand.engines.fast.simd import LANES, choose, load, pair_up, spread, store
 from byhand.engines.fast.tile import TILE_COLUMNS, TILE_ROWS, tile_of_pairs
 from byhand.engines.plain.updates import NEWTON_SCHULZ, ROUNDS
 
-A, B, C = np.float32(NEWTON_SCHULZ)
+A, B, C = map(np.float32, NEWTON_SCHULZ)
 DEPTH = 192  # pairs in one pass, so that a panel of the right matrix stays in the first cache
 HEIGHT = 256  # rows in one pass, so that those of the left matrix stay in the second
 
@@ -31,13 +31,13 @@ class FastBfloat16(Fast):
         self.run(multiply, output, *stored, *flipped, self.room_for(right.shape[1]))
         return output
 
-    def orthogonalise(self, matrices: Array) -> Array:  # type: ignore[override]
+    def orthogonalise(self, matrices: Array) -> Array:
         rows, columns = matrices.shape[1:]
         side = min(rows, columns)
-        spares = [self.buffers.empty(shape) for shape in ((rows, columns), *[(side, side)] * 2)]
-        room = self.room_for(max(rows, columns))
+        gram, factor = self.buffers.empty((2, side, side))
+        spare, room = self.buffers.empty((rows, columns)), self.room_for(max(rows, columns))
         for matrix in matrices:
-            newton_schulz(matrix, *spares, room)
+            newton_schulz(matrix, spare, gram, factor, room)
         return matrices
 
     def room_for(self, columns: int) -> Array:

@@ -34,7 +34,8 @@ class Gelu(Op):
     def forward(self, x: Array) -> Array:
         self.x = x
         self.tanh = self.step("tanh", np.tanh(GELU_SCALE * (x + GELU_CUBIC * x * x**2)))
-        return 0.5 * x * (1 + self.tanh)
+        share: Array = 0.5 * (1 + self.tanh)
+        return x * share
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         x, tanh = self.x, self.tanh

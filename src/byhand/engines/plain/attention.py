@@ -69,4 +69,5 @@ class Attend(Op):
         """The gradient of `share`: the sum over each group."""
         if self.group == 1:
             return grad
-        return grad.reshape(len(grad), -1, self.group, *grad.shape[2:]).sum(2)
+        total: Array = grad.reshape(len(grad), -1, self.group, *grad.shape[2:]).sum(2)
+        return total

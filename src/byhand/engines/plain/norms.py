@@ -7,7 +7,8 @@ from byhand.engines.tape import Op
 
 
 def row_mean(x: Array) -> Array:
-    return x.sum(-1, keepdims=True) / x.shape[-1]
+    mean: Array = x.sum(-1, keepdims=True) / x.shape[-1]
+    return mean
 
 
 class LayerNorm(Op):
@@ -17,7 +18,8 @@ class LayerNorm(Op):
         self.deviation = self.step("deviation", np.sqrt(variance + epsilon))
         self.normalised = self.step("normalised", (x - mean) / self.deviation)
         self.gain = gain
-        return self.normalised * gain + bias
+        scaled: Array = self.normalised * gain
+        return scaled + bias
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         # Each x also moves its row's mean and deviation: hence the two terms taken away.

@@ -30,7 +30,8 @@ class CrossEntropy(Op):
         # −ln p(label) = ln Σ eˣ − x(label), which stays finite when p is too small to hold.
         losses = np.log(total) - exponents[np.arange(len(labels)), labels][:, None]
         losses = self.step("by_position", self.without_ignored(losses))
-        return losses.sum(0, keepdims=True) / count
+        loss: Array = losses.sum(0, keepdims=True) / count
+        return loss
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         wanted = self.step("wanted", one_hot(self.labels, self.probabilities.shape[1], grad.dtype))

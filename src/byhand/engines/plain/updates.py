@@ -64,4 +64,4 @@ def orthogonalise(matrices: Array) -> Array:
     for done in range(ROUNDS):
         gram = x.mT @ x if done else gram
         x = a * x + x @ (b * gram + c * (gram @ gram))
-    return x.mT if wide else x
+    return np.matrix_transpose(x) if wide else x

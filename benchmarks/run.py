@@ -1,0 +1,31 @@
+"""Time byhand beside its peers, and print a Markdown table.
+
+python benchmarks/run.py --data FOLDER [BENCHMARK...]
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import training
+import using
+
+BENCHMARKS = {
+    "tinyllm": training.tinyllm,
+    "steps": training.steps,
+    "shakespeare": training.shakespeare,
+    "generate": using.generate,
+    "start": using.start,
+}
+
+if __name__ == "__main__":
+    from llvmlite.binding import get_host_cpu_name
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
+    parser.add_argument("--data", type=Path, required=True, help="holds tinyshakespeare.txt")
+    arguments = parser.parse_args()
+    print(f"{os.cpu_count()} cores, {get_host_cpu_name()}\n")
+    print("| job | peer | byhand | ratio |\n| --- | --- | --- | --- |")
+    for name in arguments.names or BENCHMARKS:
+        BENCHMARKS[name](arguments.data)
