@@ -28,6 +28,7 @@ SHAPES = [(1, 32), (1, 64), (2, 64), (2, 96), (3, 96), (3, 128), (4, 128), (4, 1
 SHAPES += [(5, 224), (6, 256), (6, 320), (6, 384), (8, 448), (8, 512), (10, 640), (12, 768)]
 FEED_FORWARD = 3  # times the width
 LONGEST_EXAMPLE = 512  # tokens; a longer one is cut into windows
+LEAST_SHARE = 1e8  # operations in a step, below which another thread costs more than it gives
 MOST_PASSES = 50  # over the text; later ones only memorise it
 
 
@@ -64,7 +65,7 @@ def vocabulary_size(split: Split, kind: str, work: float) -> int:
     # Text in another script needs a token for each of its letters before it can afford words.
     letters = {letter for text in split.sample(20_000) for letter in text if not letter.isascii()}
     for_text = max(BYTES + len(letters), 1.2 * math.sqrt(split.size))
-    size = min(for_text, max(512, 2048 * work**0.3), 16384)
+    size = min(for_text, max(512, 1536 * work**0.2), 16384)
     return int(size) if size < 320 else _rounded(size, 64)
 
 
@@ -78,7 +79,7 @@ def choose(
         return chosen.setdefault(name, fixed.get(name, value))
 
     # Model and text should grow together, and a small text cannot fill a large model.
-    wanted = min(180e3 * work**0.55, 800 * text.tokens**0.55)
+    wanted = min(180e3 * work**0.5, 800 * text.tokens**0.55)
     layers, width = min(SHAPES, key=lambda shape: abs(math.log(_body(*shape) / wanted)))
     heads = fixed.get("heads", fixed.get("kv_heads", 1))
     layers, width = settle("layers", layers), settle("width", _rounded(width, 2 * heads))
@@ -86,13 +87,12 @@ def choose(
     context = chosen["context"] = _context(fixed, text, work, continuing, notify)
 
     window, cost = text.window(context), 6 * (_body(layers, width) + fixed["vocabulary"] * width)
-    batch_tokens = min(1024 * max(work, 0.2) ** 0.3, max(256, 4 * math.sqrt(text.tokens)))
-    threads = min(machine.cores(), max(1, int(batch_tokens * cost / 1e8)))
-    if "batch" in fixed:
-        threads = min(
-            machine.cores(), fixed["batch"], max(1, int(fixed["batch"] * window * cost / 1e8))
-        )
-    threads = fixed.get("threads", threads)
+    # Many small steps beat a few large ones, but each core needs enough rows to run at speed.
+    batch_tokens = max(1024 * max(work, 0.2) ** 0.15, 256 * fixed.get("threads", machine.cores()))
+    batch_tokens = min(batch_tokens, max(256, 6 * math.sqrt(text.tokens)))
+    sequences = fixed.get("batch", math.ceil(batch_tokens / window))
+    worthwhile = max(1, min(sequences, int(sequences * window * cost / LEAST_SHARE)))
+    threads = fixed.get("threads", min(machine.cores(), worthwhile))
     batch = settle("batch", _rounded(batch_tokens / window, threads))
     settle("threads", threads)
 
