@@ -22,7 +22,7 @@ def demo(name: str = "tinyllm", show: Callable[[str], None] = say) -> Model:
     example = builtin.BUILTINS[name]
     untrained = load(name)
     corpus = [f"{s} → {t}" for s, t in zip(example.sources or (), example.lines, strict=False)]
-    show(f"{name} has {untrained.weights.flat.size:,} parameters. {example.credit}")
+    show(f"{name} has {untrained.weights.flat.size:,} parameters.\n{example.credit}")
     show("It learns from:\n" + "".join(f"  {line}\n" for line in corpus or example.lines))
     model = train(name, progress=observer_for_this_place(True, at_least=WATCHING))
     if example.sources:

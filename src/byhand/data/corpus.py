@@ -72,7 +72,7 @@ class Corpus:
         if format_of(path) == ".jsonl":
             numbered = ((n, text) for n, (text,) in read_records(path, self.encoding, [self.field]))
         while some := list(islice(numbered, 1000)):
-            kept = [line for _, line in some if line.strip()]
+            kept = [line.rstrip() for _, line in some if line.strip()]
             if max(map(len, kept), default=0) > LONGEST_LINE:
                 number = next(number for number, line in some if len(line) > LONGEST_LINE)
                 raise ByhandError(

@@ -48,7 +48,7 @@ class Lines(Observer):
         held = plan.facts.held_back_tokens
         self.note(
             f"{plan.bundle.weights.flat.size:,} parameters: {config.layers} × {config.width}, "
-            f"context {config.context}, {config.vocabulary:,} {plan.bundle.tokenizer.kind} tokens. "
+            f"context {config.context}, {config.vocabulary:,} {plan.bundle.tokenizer.kind} tokens.\n"
             f"Training on {plan.facts.tokens:,} tokens"
             + (f", with {held:,} held back." if held else ".")
         )

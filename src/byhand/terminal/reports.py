@@ -37,16 +37,13 @@ def outcome(bundle: Bundle) -> dict[str, Any]:
 
 def summary(result: dict[str, Any]) -> str:
     passes = f"{result['passes']:,.{2 if result['passes'] < 10 else 0}f} passes over the text"
-    lines = [
-        f"Trained for {result['steps']:,} steps in {duration(result['seconds'])}: "
-        f"{result['tokens']:,} tokens, or {passes}."
-    ]
+    lines = [f"Trained for {result['steps']:,} steps in {duration(result['seconds'])}: {passes}."]
     if not result["finished"]:
         lines.append("The run was stopped early. --resume goes on with it.")
     kept = f"Kept the model of step {result['best_step']:,}"
     if result["held_back"]:
         losses = f"{result['loss']:.4f} a token, {result['loss_per_char']:.4f} a character"
-        lines.append(f"{kept}, the best on held-back text: loss {losses}.")
+        lines.append(f"{kept}, the best on held-back text.\nIts loss there is {losses}.")
     else:
         lines.append(f"{kept}, the best on the training text: loss {result['loss']:.4f}.")
     if result["best_step"] == 0 and result["finished"]:
