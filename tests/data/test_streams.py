@@ -30,7 +30,9 @@ def test_pieces_join_up_to_the_whole_text(parts):
     assert "".join(map(corpus.piece, range(corpus.pieces))) == text
     corpus = corpus_of(text, lines=True)
     pieces = list(filter(None, map(corpus.piece, range(corpus.pieces))))
-    assert "".join(pieces).split(END)[:-1] == [line.rstrip() for line in text.split("\n") if line.strip()]
+    assert "".join(pieces).split(END)[:-1] == [
+        line.rstrip() for line in text.split("\n") if line.strip()
+    ]
     assert all(piece.endswith(END) for piece in pieces)
 
 

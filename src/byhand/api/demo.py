@@ -9,6 +9,8 @@ from byhand.api.model import Model, load
 from byhand.api.train import train
 from byhand.builtin.example import Example
 from byhand.errors import ByhandError
+from byhand.explain.abridge import Selection
+from byhand.explain.render.terminal import Screen
 from byhand.terminal.progress import observer_for_this_place
 from byhand.terminal.text import say
 
@@ -29,7 +31,9 @@ def demo(name: str = "tinyllm", show: Callable[[str], None] = say) -> Model:
         _show_translator(example.sources, untrained, model, show)
     else:
         _show_sums(example, model, show)
-    show("\nNext, train on text of your own:  byhand train book.txt --out runs/book")
+    _show_a_step(model, show)
+    show(f"\nSee every step:             byhand explain {name} --backward --out {name}.html")
+    show("Train on text of your own:  byhand train book.txt --out runs/book")
     return model
 
 
@@ -50,6 +54,13 @@ def _show_sums(example: Example, model: Model, show: Callable[[str], None]) -> N
     for prompt in ("2 + 2", "2 + 3"):
         show(f"  {prompt} → {prompt}{model.generate(prompt, temperature=0)}")
     show("\nIt has memorised these two sums. Six lines cannot teach it to add.")
+
+
+def _show_a_step(model: Model, show: Callable[[str], None]) -> None:
+    trace = model.explain()
+    step = trace.record["decoder.0.attention.head0.scores"]
+    show(f"\nOne of the {len(trace)} steps that the trained model takes, worked out:\n")
+    show("\n".join(Screen().step(Selection.within([step], math.inf, 4).shown[0], 4)))
 
 
 def loss_floor(example: Example) -> float:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from byhand import builtin
 from byhand.data.corpus import Corpus
 from byhand.data.tokenizer import UNKNOWN
 from byhand.engines.machine import cores
@@ -31,18 +30,14 @@ def evaluate(
         lines = model.tokenizer.lines
         corpus = Corpus(data, lines, encoding or Job.encoding, field or Job.field, note)
         return _score_text(model, map(corpus.piece, range(corpus.pieces)), corpus.size)
-    name = model.name
-    if model.bundle.training:
+    if (example := model.example) is None:
+        if not model.bundle.training:
+            raise ByhandError("The model has no held-back text. Name the text to score.")
         job, _, facts, _ = parts_of(model.bundle)
-        name = facts.digest
-        if name not in builtin.BUILTINS:
-            split = same_data(job, facts, note, "Name the text to score.")
-            if not split.held_back:
-                raise ByhandError("The run held no text back. Name the text to score.")
-            return _score_text(model, split.held_back, facts.held_back_characters)
-    if name not in builtin.BUILTINS:
-        raise ByhandError("The model has no held-back text. Name the text to score.")
-    example = builtin.BUILTINS[name]
+        split = same_data(job, facts, note, "Name the text to score.")
+        if not split.held_back:
+            raise ByhandError("The run held no text back. Name the text to score.")
+        return _score_text(model, split.held_back, facts.held_back_characters)
     result = _score(model, [Exam([example.batch()], sum(len(x) + 1 for x in example.lines))], 0)
     if answers := example.answers():
         result["answer_loss"] = _score(model, [Exam([answers], 1)], 0)["loss"]

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from byhand import builtin
 from byhand.api import evaluation
 from byhand.arrays import Array, Tokens
+from byhand.builtin.example import Example
 from byhand.decoding.generate import Window, generate, until
 from byhand.decoding.sampling import Sampling
 from byhand.engines.loading import load_engine, quickest_engine
@@ -22,6 +23,10 @@ from byhand.model.transformer import Transformer
 from byhand.store import folder as store
 from byhand.store.claim import claim
 from byhand.terminal.text import note
+
+if TYPE_CHECKING:
+    from byhand.api.checking import Marks
+    from byhand.api.trace import Trace
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -123,6 +128,40 @@ class Model:
     ) -> dict[str, Any]:
         """The loss on some text or, without any, on the text that training held back."""
         return evaluation.evaluate(self, [os.fspath(item) for item in data], encoding, field)
+
+    def explain(
+        self,
+        text: str | None = None,
+        target: str | None = None,
+        *,
+        backward: bool = False,
+        seed: int | None = None,
+        optimizer: str = "sgd",
+        lr: float | None = None,
+    ) -> Trace:
+        """Every number that the model computes for a text.
+
+        `target` is the right translation, or the right continuation. `backward` goes on to the
+        gradients and one update. `seed` replaces the weights by new ones with two decimals.
+        """
+        from byhand.api.explaining import Setup, record_of
+        from byhand.api.trace import Trace
+
+        return Trace(record_of(self, Setup(text, target, backward, seed, optimizer, lr)))
+
+    def check(self, answers: PathLike | Mapping[str, Any], **setup: Any) -> Marks:
+        """Mark a person's own working. It takes the arguments of `explain`."""
+        from byhand.api.checking import check
+
+        return check(self, answers, setup)
+
+    @property
+    def example(self) -> Example | None:
+        """The built-in that this model is, or was trained as."""
+        data = self.bundle.training.get("data")
+        return builtin.BUILTINS.get(
+            str(data.get("digest")) if isinstance(data, dict) else self.name
+        )
 
     def info(self) -> dict[str, Any]:
         """The architecture, the parameters and how the model was trained, as JSON's types."""

@@ -58,6 +58,7 @@ def dog(layers: int) -> Example:
         sources=["The dog ran fast."],
         tokenizer=Tokenizer(target, lines=True, start="<start>", end="<end>"),
         lines=["Der Hund rannte schnell"],
+        shown=("The dog ran fast.", "Der Hund rannte schnell"),
         published_weights=fill,
     )
 

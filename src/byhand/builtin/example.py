@@ -25,6 +25,7 @@ class Example:
     lines: list[str]
     source_tokenizer: Tokenizer | None = None
     sources: list[str] | None = None
+    shown: tuple[str, str]  # the text and the target that `explain` uses by default
     answer_after: str | None = None  # the token that an answer follows
     published_weights: Callable[[Weights], None] | None = None
 

@@ -33,5 +33,6 @@ TINYLLM = Example(
     },
     tokenizer=Tokenizer(vocabulary.words(TOKENS.split()), lines=True),
     lines=["2 + 2 = 4", "2 + 3 = 5"] * 2 + ["hello world", "I am tiny model"],
+    shown=("2 + 2 =", "4"),
     answer_after="=",
 )

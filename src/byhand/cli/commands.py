@@ -1,9 +1,7 @@
 """Each command: its flags, a call to the Python interface, and what it prints."""
 
 import json
-import os
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +9,8 @@ import typer
 from typer import Argument, Option
 
 import byhand
+from byhand.cli import explaining
+from byhand.cli.options import Encoding, Engine, Json, ModelName, typed
 from byhand.cli.settings import with_settings
 from byhand.terminal.text import note, say
 
@@ -21,19 +21,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-
-ModelName = Annotated[
-    str, Argument(metavar="MODEL", help="A model folder, or tinyllm, dog or dog-1layer.")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
-Engine = Annotated[str | None, Option(metavar="plain|fast", help="Default: whichever ends first.")]
-Encoding = Annotated[str | None, Option(help="Of the text files. Default: UTF-8.")]
-
-
-def typed(argument: str) -> str:
-    """Text from the command line. An ASCII locale has not decoded it."""
-    ascii_locale = sys.getfilesystemencoding() == "ascii"
-    return os.fsencode(argument).decode(errors="surrogateescape") if ascii_locale else argument
 
 
 def show_version(wanted: bool) -> None:
@@ -166,6 +153,10 @@ def evaluate(
 
     result = byhand.load(name, engine).evaluate(*data or [], encoding=encoding, field=field)
     say(json.dumps(result) if as_json else reports.scores(result))
+
+
+app.command()(explaining.explain)
+app.command()(explaining.check)
 
 
 @app.command()

@@ -43,6 +43,10 @@ class Op:
         """Name a result on the way to this op's output."""
         return self.tape.step(self, label, value)
 
+    def term(self, name: str, value: Any) -> Array:
+        """Name a number for the formulas that use it, without making it a step."""
+        return self.tape.term(name, value)
+
 
 class Tape(Ops):
     """Runs ops from a table, on one set of weights. A tape belongs to one thread."""
@@ -65,27 +69,38 @@ class Tape(Ops):
 
     def apply(self, kind: str, name: str, *inputs: Named | Parameter, **settings: Any) -> Named:
         op = self.table[kind](self, name, [x.name for x in inputs])
-        weights = self.weights.arrays
-        arrays = [x.value if isinstance(x, Named) else weights[x.name] for x in inputs]
+        arrays = [x.value if isinstance(x, Named) else self.parameter(x) for x in inputs]
         if self.learning and self.ops.setdefault(name, op) is not op:
             raise ValueError(f"Two ops in one pass are called {name}.")
         return Named(name, self.step(op, "", op.forward(*arrays, **settings)))
 
-    def backward(self, loss: Named, into: Weights) -> None:
-        """Write the gradient of the loss with respect to each parameter."""
+    def propagate(self, loss: Named) -> dict[str, Array]:
+        """The gradient of the loss with respect to each parameter that it depends on."""
         assert self.learning, "call start() before the forward pass"
-        self.loss, self.into = loss, into
-        grads = self.grads = {loss.name: np.ones((1, 1), self.dtype)}
+        self.loss, self.grads = loss, {loss.name: np.ones((1, 1), self.dtype)}
         while self.ops:
             name, op = self.ops.popitem()  # the latest first
-            if name in grads:
-                for source, grad in zip(op.inputs, op.backward(grads.pop(name)), strict=False):
-                    self.receive(source, op, grad)
+            if name in self.grads:
+                self.pass_back(op, self.grads.pop(name))
+        grads, self.grads, self.learning = self.grads, {}, False
+        return grads
+
+    def pass_back(self, op: Op, grad: Array) -> None:
+        """The chain rule: from the gradient of an op's output to those of its inputs."""
+        for name, part in zip(op.inputs, op.backward(grad), strict=False):
+            self.receive(name, op, part)
+
+    def receive(self, name: str, sender: Op, grad: Array) -> None:
+        """Where paths meet, gradients add up."""
+        self.grads[name] = self.grads[name] + grad if name in self.grads else grad
+
+    def backward(self, loss: Named, into: Weights) -> None:
+        """Write every parameter's gradient."""
+        self.into = into
+        grads = self.propagate(loss)
         for name, array in into.arrays.items():
-            total = grads.pop(name, 0)
-            if total is not array:
-                self.run(np.copyto, array, total)
-        self.learning, self.grads = False, {}
+            if grads.get(name) is not array:
+                self.run(np.copyto, array, grads.get(name, 0))
 
     def differentiate(
         self, loss: Loss, batch: Batch, count: int, into: Weights, dropout: float, seed: int
@@ -100,9 +115,11 @@ class Tape(Ops):
         """Call a function that writes its result into one of its arguments."""
         function(*arguments)
 
-    def receive(self, name: str, sender: Op, grad: Array) -> None:
-        """Where paths meet, gradients add up."""
-        self.grads[name] = self.grads[name] + grad if name in self.grads else grad
+    def parameter(self, parameter: Parameter) -> Array:
+        return self.weights.arrays[parameter.name]
+
+    def term(self, name: str, value: Array) -> Array:
+        return value
 
     def step(self, op: Op, label: str, value: Array) -> Array:
         """Every named result passes through here, so a subclass can record or replace it."""

@@ -38,3 +38,16 @@ def textbook_weights(model: Transformer, seed: int) -> Weights:
             inputs = array.shape[1 if parameter.role == "output" else 0]
             array[...] = random.uniform(-1, 1, array.shape) / math.sqrt(inputs)
     return weights
+
+
+def paper_weights(model: Transformer, seed: int) -> Weights:
+    """Weights with two decimals, to work with on paper. Norms keep gain 1 and bias 0."""
+    random = np.random.default_rng(seed)
+    weights = Weights(model.parameters(), np.float64)
+    for parameter in weights.parameters:
+        reach = min(1, 2 / math.sqrt(model.config.width))
+        drawn = random.uniform(-reach, reach, parameter.shape).round(2)
+        weights[parameter.name][...] = (
+            parameter.role == "gain" if "norm." in parameter.name else drawn
+        )
+    return weights

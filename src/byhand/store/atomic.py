@@ -31,6 +31,15 @@ def write_all(folder: Path, files: Mapping[str, bytes], owned: Iterable[str]) ->
         (folder / name).unlink(missing_ok=True)
 
 
+def write_one(path: Path, content: bytes) -> None:
+    unfinished = path.with_name(f".{path.name}{WRITING}")
+    try:
+        unfinished.write_bytes(content)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
 def settle(folder: Path) -> None:
     """Drop a write that did not finish, and move a finished one into place."""
     shutil.rmtree(folder / WRITING, ignore_errors=True)

@@ -45,10 +45,10 @@ class Lines(Observer):
         plan, config = run.plan, run.plan.bundle.config
         self.start = run.progress.tokens, run.clock.spent()
         self.last_line = self.last_sample = time.monotonic()
-        held = plan.facts.held_back_tokens
+        held, kind = plan.facts.held_back_tokens, plan.bundle.tokenizer.kind
         self.note(
             f"{plan.bundle.weights.flat.size:,} parameters: {config.layers} × {config.width}, "
-            f"context {config.context}, {config.vocabulary:,} {plan.bundle.tokenizer.kind} tokens.\n"
+            f"context {config.context}, {config.vocabulary:,} {kind} tokens.\n"
             f"Training on {plan.facts.tokens:,} tokens"
             + (f", with {held:,} held back." if held else ".")
         )

@@ -1,6 +1,8 @@
 """Print text safely: results to stdout, and everything else to stderr."""
 
+import shutil
 import sys
+import textwrap
 
 # Control codes could move the cursor or retitle the window, so they are shown as escapes.
 _CONTROLS = {
@@ -25,3 +27,12 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def wrapped(text: str) -> str:
+    """Each line broken between words to fit the terminal, at its own indentation."""
+    width, lines = shutil.get_terminal_size().columns, []
+    for line in text.split("\n"):
+        indent = line[: len(line) - len(line.lstrip())]
+        lines.append(textwrap.fill(line, width, subsequent_indent=indent, break_long_words=False))
+    return "\n".join(lines)

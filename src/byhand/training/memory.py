@@ -32,6 +32,21 @@ def check_memory(config: Config, recipe: Recipe, window: int) -> None:
         )
 
 
+def check_record_memory(config: Config, tokens: int, backward: bool) -> None:
+    """`explain` keeps every step, and what lies between steps, in float64."""
+    per_layer = 60 * config.width + 6 * config.feed_forward + 8 * config.heads * tokens
+    per_token = (config.layers + 2 * config.encoder_layers) * per_layer + 6 * config.vocabulary
+    parameters = count_parameters(config)
+    needed = 8 * (
+        tokens * per_token * (3.5 if backward else 1) + parameters * (10 if backward else 2)
+    )
+    if needed > ALWAYS_FITS and needed > (free := free_memory()):
+        raise ByhandError(
+            f"Recording {tokens:,} tokens needs about {needed / 1e9:,.1f} GB of memory, and "
+            f"{free / 1e9:,.1f} GB is free. Give a shorter text{', or no --backward' * backward}."
+        )
+
+
 def count_parameters(config: Config) -> int:
     """Counted from models of one and two layers, since this one may be too deep to build."""
 

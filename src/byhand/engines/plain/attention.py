@@ -1,11 +1,9 @@
 """Scaled dot-product attention. Arrays inside it are [sequences, heads, tokens, columns]."""
 
-import math
-
 import numpy as np
 
 from byhand.arrays import Array, Sequences
-from byhand.engines.plain.softmax import exponentials
+from byhand.engines.plain.softmax import MASKED, exponentials
 from byhand.engines.tape import Op
 from byhand.ops import Visibility
 
@@ -21,9 +19,9 @@ class Attend(Op):
         self.values = self.step("values", self.share(self.split(values, visibility.keys)))
 
         scores = self.step("scores", self.queries @ self.keys.mT)
-        scores = self.step("scaled", scores / math.sqrt(self.width))
+        scores = self.step("scaled", scores / self.term("d", self.width) ** 0.5)
         if not visibility.mask.all():
-            scores = self.step("masked", np.where(visibility.mask, scores, -np.inf))
+            scores = self.step("masked", np.where(visibility.mask, scores, MASKED))
         _, numerators, total = exponentials(self, scores)
         self.weights = self.step("weights", numerators / total)
         output = self.step("output", self.weights @ self.values)
@@ -42,7 +40,7 @@ class Attend(Op):
         # average. A masked score has weight 0, and so no gradient.
         average = self.step("average", (self.weights * grad_weights).sum(-1, keepdims=True))
         grad_scaled = self.step("grad.scaled", self.weights * (grad_weights - average))
-        grad_scores = self.step("grad.scores", grad_scaled / math.sqrt(self.width))
+        grad_scores = self.step("grad.scores", grad_scaled / self.term("d", self.width) ** 0.5)
         grad_queries = self.step("grad.queries", grad_scores @ self.keys)
         grad_keys = self.step("grad.keys", grad_scores.mT @ self.queries)
         return (

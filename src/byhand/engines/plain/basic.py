@@ -19,7 +19,8 @@ class Gather(Op):
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         # Each row of the table gets the sum of the gradients of the places that used it.
-        return (one_hot(self.rows, self.shape[0], grad.dtype).T @ grad,)
+        users = self.term("one_hot(ids)ᵀ", one_hot(self.rows, self.shape[0], grad.dtype).T)
+        return (users @ grad,)
 
 
 class Linear(Op):

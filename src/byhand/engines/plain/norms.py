@@ -15,7 +15,7 @@ class LayerNorm(Op):
     def forward(self, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
         mean = self.step("mean", row_mean(x))
         variance = self.step("variance", row_mean((x - mean) ** 2))
-        self.deviation = self.step("deviation", np.sqrt(variance + epsilon))
+        self.deviation = self.step("deviation", np.sqrt(variance + self.term("ε", epsilon)))
         self.normalised = self.step("normalised", (x - mean) / self.deviation)
         self.gain = gain
         scaled: Array = self.normalised * gain
@@ -34,7 +34,7 @@ class RmsNorm(Op):
     def forward(self, x: Array, gain: Array, epsilon: float) -> Array:
         groups = x.reshape(len(x), -1, len(gain))  # [tokens, 1 or heads, width]
         mean_square = self.step("mean_square", row_mean(groups**2))
-        self.root = self.step("root", np.sqrt(mean_square + epsilon))
+        self.root = self.step("root", np.sqrt(mean_square + self.term("ε", epsilon)))
         self.normalised = self.step("normalised", groups / self.root)
         self.gain = gain
         return (self.normalised * gain).reshape(x.shape)

@@ -1,5 +1,7 @@
 """Softmax, and the loss that is built on it."""
 
+from typing import Any
+
 import numpy as np
 
 from byhand.arrays import IGNORED, Array
@@ -7,17 +9,22 @@ from byhand.engines.plain.basic import one_hot
 from byhand.engines.tape import Op
 
 SAFE_EXPONENT = 30  # within this, eˣ is far from overflow and underflow, even in float32
+MASKED = -1e9  # stands for −∞, which JSON and spreadsheets cannot hold; its exp is exactly 0
+
+
+def is_masked(scores: Any) -> Any:
+    return scores <= MASKED / 10
 
 
 def exponentials(op: Op, scores: Array) -> tuple[Array, Array, Array]:
     """The parts of softmax(x) = eˣ / Σ eˣ: the exponents, the numerators and each row's sum."""
     largest = scores.max(-1, keepdims=True)
-    if np.abs(largest).max() <= SAFE_EXPONENT:
+    if (np.abs(largest) <= SAFE_EXPONENT).all():
         numerators = op.step("numerators", np.exp(scores))
         return scores, numerators, op.step("sum", numerators.sum(-1, keepdims=True))
     # Taking the same number from a whole row leaves its softmax unchanged. The sum is then at
     # least e⁰ = 1, unless the whole row is masked: then its weights are 0 / 1.
-    shifted = op.step("shifted", scores - np.maximum(largest, -1e30))
+    shifted = op.step("shifted", scores - op.step("largest", np.maximum(largest, MASKED / 100)))
     numerators = op.step("numerators", np.exp(shifted))
     return shifted, numerators, op.step("sum", np.maximum(numerators.sum(-1, keepdims=True), 1))
 
@@ -26,17 +33,22 @@ class CrossEntropy(Op):
     def forward(self, logits: Array, labels: Array, count: int) -> Array:
         exponents, numerators, total = exponentials(self, logits)
         self.probabilities = self.step("probabilities", numerators / total)
-        self.labels, self.count = labels, count
-        # −ln p(label) = ln Σ eˣ − x(label), which stays finite when p is too small to hold.
-        losses = np.log(total) - exponents[np.arange(len(labels)), labels][:, None]
+        self.labels, self.count = labels, self.term("n", count)
+        at_labels = np.arange(len(labels))[:, None], labels[:, None]
+        right = self.term("p(label)", self.probabilities[at_labels])
+        if (right > 1e-30).all():
+            losses = -np.log(right)
+        else:  # the same, for a probability that is too small to hold
+            losses = np.log(total) - self.term("exponent(label)", exponents[at_labels])
         losses = self.step("by_position", self.without_ignored(losses))
-        loss: Array = losses.sum(0, keepdims=True) / count
+        loss: Array = losses.sum(0, keepdims=True) / self.count
         return loss
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
-        wanted = self.step("wanted", one_hot(self.labels, self.probabilities.shape[1], grad.dtype))
-        return (self.without_ignored(grad * (self.probabilities - wanted) / self.count),)
+        wanted = one_hot(self.labels, self.probabilities.shape[1], grad.dtype)
+        error = self.probabilities - self.term("one_hot(label)", wanted)
+        return (self.without_ignored(grad * error / self.count),)
 
     def without_ignored(self, rows: Array) -> Array:
         scored = self.labels != IGNORED
-        return rows if scored.all() else rows * scored[:, None]
+        return rows if scored.all() else np.where(scored[:, None], rows, 0)

@@ -1,4 +1,4 @@
-"""The arithmetic of the optimizers. Each function changes its first arrays in place."""
+"""The arithmetic of the optimizers. A function that returns nothing changes arrays in place."""
 
 from typing import NamedTuple
 
@@ -18,16 +18,26 @@ class AdamStep(NamedTuple):
 
 
 def adam(weights: Array, mean: Array, square: Array, gradient: Array, step: AdamStep) -> None:
+    mean[...], square[...] = adam_averages(mean, square, gradient * step.clip, step)
+    weights[...] = adam_move(weights, mean, square, step)
+
+
+def adam_averages(
+    mean: Array, square: Array, gradient: Array, step: AdamStep
+) -> tuple[Array, Array]:
+    return (
+        step.beta1 * mean + (1 - step.beta1) * gradient,
+        step.beta2 * square + (1 - step.beta2) * gradient**2,
+    )
+
+
+def adam_move(weights: Array, mean: Array, square: Array, step: AdamStep) -> Array:
     """Move each weight by its average gradient, measured against that gradient's usual size."""
-    gradient = gradient * step.clip
-    mean[...] = step.beta1 * mean + (1 - step.beta1) * gradient
-    square[...] = step.beta2 * square + (1 - step.beta2) * gradient**2
     # Both averages start at 0, so the early ones are too small by a known factor.
     full_mean = mean / (1 - step.beta1**step.number)
     full_square = square / (1 - step.beta2**step.number)
-    weights[...] = weights * step.shrink - step.rate * full_mean / (
-        np.sqrt(full_square) + step.epsilon
-    )
+    direction = full_mean / (np.sqrt(full_square) + step.epsilon)
+    return descended(weights, direction, step.rate, step.shrink)
 
 
 def nesterov(velocity: Array, gradient: Array, momentum: float, clip: float) -> None:
@@ -37,7 +47,11 @@ def nesterov(velocity: Array, gradient: Array, momentum: float, clip: float) -> 
 
 
 def descend(weights: Array, direction: Array, rate: float, shrink: float) -> None:
-    weights[...] = weights * shrink - rate * direction
+    weights[...] = descended(weights, direction, rate, shrink)
+
+
+def descended(weights: Array, direction: Array, rate: float, shrink: float) -> Array:
+    return weights * shrink - rate * direction
 
 
 def add_and_measure(total: Array, part: Array) -> float:

@@ -1,0 +1,130 @@
+"""What `explain` returns: every step's numbers, and the forms that they can be shown in."""
+
+import html
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from byhand.arrays import Array
+from byhand.errors import ByhandError, suggestion
+from byhand.explain.abridge import Selection
+from byhand.explain.render import terminal
+from byhand.explain.step import Record
+from byhand.explain.working import work_out
+from byhand.store import atomic
+
+FORMS = (".html", ".md", ".xlsx", ".json")
+MOST_CELLS = 20_000_000  # in output that is not abridged
+
+
+class Trace(Mapping[str, Array]):
+    """`trace[name]` is a step's matrix. The names come in the order of the calculation."""
+
+    def __init__(self, record: Record, patterns: Sequence[str] = ()) -> None:
+        self.record, self.steps = record, record.select(patterns)
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self.record:
+            raise KeyError(f"There is no step called {name}.{suggestion(name, self.record)}")
+        return self.record[name].value.copy()
+
+    def __iter__(self) -> Iterator[str]:
+        return (step.name for step in self.steps)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __repr__(self) -> str:
+        return f"<byhand.Trace of {self.record.model}: {len(self):,} steps>"
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        """The page, in a frame of its own so that a notebook's styles and keys stay apart."""
+        page = html.escape(self.render(".html").decode())
+        style = "width: 100%; height: 720px; border: 1px solid #8884"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+    def only(self, *patterns: str) -> "Trace":
+        """The steps with a pattern in their names, such as `decoder.0`, `head1` or `*.norm`."""
+        return Trace(self.record, patterns)
+
+    def arithmetic(self, name: str, row: int, column: int, decimals: int = 4) -> str:
+        """How trace[name][row, column] was computed."""
+        rows, columns = self[name].shape
+        place = range(rows)[row], range(columns)[column]
+        working = work_out(self.record[name], *place, decimals=decimals, most=MOST_CELLS)
+        return " = ".join(working.lines) if working else str(self[name][place])
+
+    def text(
+        self, width: int = 80, colour: bool = False, full: bool = False, decimals: int = 4
+    ) -> str:
+        selection = self.selection(terminal.CELLS, full, decimals)
+        return "\n".join(terminal.Screen(width, colour).walkthrough(self.record, selection))
+
+    def render(self, form: str, full: bool = False, decimals: int = 4) -> bytes:
+        """The contents of a file with the extension `form`."""
+        if form == ".html":
+            from byhand.explain.render import page
+
+            return page.page(self.record, self.selection(page.CELLS, full, decimals))
+        if form == ".md":
+            from byhand.explain.render import markdown
+
+            return markdown.markdown(self.record, self.selection(markdown.CELLS, full, decimals))
+        if form == ".json":
+            from byhand.explain.render.data import as_json
+
+            return as_json(self.record, self.selection(0, True, decimals))
+        from byhand.explain.render.workbook import workbook
+
+        return workbook(self.record, self.steps, decimals)
+
+    def save(
+        self,
+        out: str | os.PathLike[str],
+        exercise: bool = False,
+        full: bool = False,
+        decimals: int = 4,
+    ) -> list[Path]:
+        """Write a page, Markdown, a workbook or JSON. An exercise comes with its answer key."""
+        path = Path(out).expanduser()
+        form = check_form(path, exercise)
+        files = {path: self.render(form, full, decimals)}
+        if exercise:
+            from byhand.explain.render.workbook import workbook
+
+            key = path.with_stem(f"{path.stem}-key")
+            files = {path: workbook(self.record, self.steps, decimals, True), key: files[path]}
+        for file, content in files.items():
+            try:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                atomic.write_one(file, content)
+            except OSError as error:
+                raise ByhandError(f"Cannot write {file}: {error.strerror}.") from error
+        return list(files)
+
+    def selection(self, cells: int, full: bool, decimals: int) -> Selection:
+        if not 2 <= decimals <= 17:
+            raise ByhandError(f"--decimals must be from 2 to 17, not {decimals}.")
+        if full and (size := sum(step.value.size for step in self.steps)) > MOST_CELLS:
+            raise ByhandError(
+                f"That is {size:,} numbers, and the limit is {MOST_CELLS:,}. Narrow it with --only."
+            )
+        return Selection.within(self.steps, math.inf if full else cells, decimals)
+
+
+def check_form(path: Path, exercise: bool) -> str:
+    """The file's extension, if it can be written without losing anyone's answers."""
+    form = path.suffix.lower()
+    if form not in FORMS or (exercise and form != ".xlsx"):
+        endings = ".xlsx for an exercise" if exercise else " or ".join(FORMS)
+        raise ByhandError(f"--out must end in {endings}, and {path.name} does not.")
+    if form in (".xlsx", ".json") and path.is_file():
+        from byhand.explain.check.answers import holds_own_work
+
+        if holds_own_work(path):
+            raise ByhandError(f"{path} holds work that would be lost. Choose another --out.")
+    return form

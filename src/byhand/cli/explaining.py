@@ -1,0 +1,82 @@
+"""The commands `explain` and `check`."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import byhand
+from byhand.cli.options import Json, ModelName, typed
+from byhand.errors import ByhandError
+from byhand.terminal.text import say, wrapped
+
+Target = Annotated[str | None, Option(help="The right translation, or the right continuation.")]
+Seed = Annotated[int | None, Option(help="Use new weights with two decimals, drawn by this seed.")]
+Optimizer = Annotated[str | None, Option(metavar="sgd|adam", help="For the update. Default: sgd.")]
+Rate = Annotated[float | None, Option(help="For the update. Default: one that lowers the loss.")]
+
+
+def explain(
+    name: ModelName,
+    text: Annotated[str | None, Argument(help="Default: a built-in's own example.")] = None,
+    target: Target = None,
+    backward: Annotated[bool, Option("--backward", help="Add gradients and an update.")] = False,
+    only: Annotated[
+        list[str] | None, Option(metavar="PATTERN", help="Such as decoder.0 or head1. Can repeat.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="An .html, .md, .xlsx or .json file.")] = None,
+    exercise: Annotated[
+        bool, Option("--exercise", help="Leave the workbook's steps blank, and write a key.")
+    ] = False,
+    seed: Seed = None,
+    optimizer: Optimizer = None,
+    lr: Rate = None,
+    full: Annotated[bool, Option("--full", help="Never abridge a large matrix.")] = False,
+    decimals: Annotated[int, Option(help="Digits after the point.")] = 4,
+    names: Annotated[bool, Option("--list", help="Only list the steps.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show every number that a model computes for a text."""
+    from byhand.api.trace import check_form
+
+    if exercise and not out:
+        raise ByhandError("--exercise needs a workbook to write, such as --out sheet.xlsx.")
+    if out:
+        check_form(out, exercise)
+    setup = {"backward": backward, "seed": seed, "optimizer": optimizer or "sgd", "lr": lr}
+    trace = byhand.load(name).explain(text and typed(text), target and typed(target), **setup)  # type: ignore[arg-type]
+    trace = trace.only(*only or [])
+    if out:
+        files = list(map(str, trace.save(out, exercise, full, decimals)))
+        say(json.dumps({"files": files}) if as_json else f"Wrote {' and '.join(files)}.")
+    elif names:
+        lines = (f"{step.name}  {len(step.rows)} × {len(step.columns)}" for step in trace.steps)
+        say(json.dumps({"names": list(trace)}) if as_json else "\n".join(lines))
+    elif as_json:
+        say(trace.render(".json", full, decimals).decode())
+    else:
+        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        # Not `say`: the tokens are already escaped, and the colours are ours.
+        print(trace.text(min(shutil.get_terminal_size().columns, 160), colour, full, decimals))
+
+
+def check(
+    name: ModelName,
+    answers: Annotated[Path, Argument(help="Your working: .json, .toml or a filled-in .xlsx.")],
+    text: Annotated[str | None, Option(help="The text that you worked through.")] = None,
+    target: Target = None,
+    seed: Seed = None,
+    optimizer: Optimizer = None,
+    lr: Rate = None,
+    as_json: Json = False,
+) -> None:
+    """Mark your own working. Exits with 1 if it finds a slip."""
+    texts = {"text": text and typed(text), "target": target and typed(target)}
+    marks = byhand.load(name).check(answers, seed=seed, optimizer=optimizer, lr=lr, **texts)
+    say(json.dumps(marks.as_json()) if as_json else wrapped(str(marks)))
+    raise typer.Exit(1 if marks.slips else 0)

@@ -1,0 +1,20 @@
+"""Arguments that several commands share."""
+
+import os
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help="A model folder, or tinyllm, dog or dog-1layer.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
+Engine = Annotated[str | None, Option(metavar="plain|fast", help="Default: whichever ends first.")]
+Encoding = Annotated[str | None, Option(help="Of the text files. Default: UTF-8.")]
+
+
+def typed(argument: str) -> str:
+    """Text from the command line. An ASCII locale has not decoded it."""
+    ascii_locale = sys.getfilesystemencoding() == "ascii"
+    return os.fsencode(argument).decode(errors="surrogateescape") if ascii_locale else argument

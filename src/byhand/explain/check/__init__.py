@@ -1,0 +1,1 @@
+"""Mark a person's own working against a record."""

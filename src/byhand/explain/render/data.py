@@ -1,0 +1,34 @@
+"""The walkthrough as JSON, with every value at full precision."""
+
+import json
+from typing import Any
+
+from byhand.explain.abridge import Selection, Shown
+from byhand.explain.notation import LATEX
+from byhand.explain.step import Record
+from byhand.explain.working import telling_cell, work_out
+
+
+def as_json(record: Record, selection: Selection) -> bytes:
+    steps = [_step(shown, selection.decimals) for shown in selection.shown]
+    return json.dumps({"model": record.model, "setup": record.request, "steps": steps}).encode()
+
+
+def _step(shown: Shown, decimals: int) -> dict[str, Any]:
+    step = shown.step
+    entry = {
+        "name": step.name,
+        "value": (step.value.astype(int) if step.vocabulary else step.value).tolist(),
+        "rows": step.rows.labels,
+        "columns": step.columns.labels,
+        "section": step.section,
+        "about": step.about,
+    }
+    if step.vocabulary:
+        entry["tokens"] = [step.token(id) for id in step.value.ravel()]
+    if working := work_out(step, *telling_cell(step, shown.rows, shown.columns), decimals=decimals):
+        entry |= {"formula": step.equation(), "latex": step.equation(LATEX)}
+        entry["operands"] = [operand.name for operand in step.operands]
+        place = {"row": working.row + 1, "column": working.column + 1}
+        entry["worked"] = {**place, "arithmetic": working.lines, "note": working.note}
+    return entry

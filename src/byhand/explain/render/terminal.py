@@ -1,0 +1,86 @@
+"""The walkthrough as text, for a terminal of any width."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+from rich.cells import cell_len, set_cell_size
+
+from byhand.explain.abridge import Selection, Shown
+from byhand.explain.render.table import LEGEND, grid, introduction
+from byhand.explain.step import Record
+from byhand.explain.working import telling_cell, work_out
+
+CELLS = 40_000
+LONGEST_LABEL = 12
+BOLD, DIM, CYAN, MARKED = "1", "2", "36", "1;33"
+
+
+class Screen:
+    def __init__(self, width: int = 80, colour: bool = False) -> None:
+        self.width, self.colour = max(width, 40), colour
+
+    def walkthrough(self, record: Record, selection: Selection) -> Iterator[str]:
+        yield self.styled(f"{record.model}, number by number", BOLD)
+        for line in [*introduction(record), LEGEND]:
+            yield self.wrapped(line)
+        for _, title, steps in selection.sections():
+            yield "\n" + self.styled(f"━━ {title} ".ljust(self.width, "━"), BOLD)
+            for shown in steps:
+                yield "\n" + "\n".join(self.step(shown, selection.decimals))
+        if notice := selection.notice():
+            yield "\n" + self.wrapped(notice)
+
+    def step(self, shown: Shown, decimals: int) -> Iterator[str]:
+        step = shown.step
+        gap = "  " if len(step.name) + len(shown.size) + 2 <= self.width else "\n  "
+        name = "\n  ".join(re.findall(rf".{{1,{self.width - 3}}}(?:\.|$)", step.name))
+        yield self.styled(name, BOLD) + gap + self.styled(shown.size, DIM)
+        yield self.wrapped(step.about, "  ")
+        if equation := step.equation():
+            yield self.styled(self.wrapped(equation, "  ", "      "), CYAN)
+        row, column = telling_cell(step, shown.rows, shown.columns)
+        working = work_out(step, row, column, decimals=decimals)
+        marked = (list(shown.rows).index(row) + 1, list(shown.columns).index(column) + 1)
+        yield from self.table(grid(shown, decimals), marked if working else None)
+        if working:
+            yield "\n" + self.wrapped(f"{step.place(row, column)}:", "  ")
+            for line in working.lines:
+                # Lines break only before a + or −, so that a product stays whole.
+                glued = re.sub(r" (?![+−] |\S+,)", "\0", f"= {line}")
+                glued = glued if max(map(len, glued.split())) < self.width - 8 else f"= {line}"
+                yield self.wrapped(glued, "    ", "      ").replace("\0", " ")
+            if working.note:
+                yield self.styled(self.wrapped(working.note, "    "), DIM)
+
+    def table(self, rows: list[list[str]], marked: tuple[int, int] | None) -> Iterator[str]:
+        """Columns that do not fit go into a further block."""
+        rows = [
+            [_shortened(text) if not (r and c) else text for c, text in enumerate(row)]
+            for r, row in enumerate(rows)
+        ]
+        label_width, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
+        step, room = max(widths) + 1, self.width - label_width - 2
+        step += (step + 1) * len(widths) <= room
+        for first in range(1, len(widths) + 1, across := max(1, room // step)):
+            yield ""
+            for r, row in enumerate(rows):
+                line = "  " + self.styled(set_cell_size(row[0], label_width), DIM)
+                for c in range(first, min(first + across, len(row))):
+                    style = MARKED if (r, c) == marked else "" if r else DIM
+                    line += " " * (step - cell_len(row[c])) + self.styled(row[c], style)
+                yield line.rstrip()
+
+    def wrapped(self, text: str, first: str = "", later: str | None = None) -> str:
+        later = first if later is None else later
+        return textwrap.fill(
+            text, self.width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
+        )
+
+    def styled(self, text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if self.colour and style else text
+
+
+def _shortened(label: str) -> str:
+    fits = cell_len(label) <= LONGEST_LABEL
+    return label if fits else set_cell_size(label, LONGEST_LABEL - 1) + "…"
