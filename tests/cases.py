@@ -76,7 +76,7 @@ def random_case(seed, large=False, **fixed):
 
 def differentiate(engine, model, batch, dropout=0.0, seed=0):
     gradient = engine.weights.zeros()
-    return engine.differentiate(model.loss, batch, batch.scored, gradient, dropout, seed), gradient
+    return engine.differentiate(model.loss, batch, gradient, dropout, seed), gradient
 
 
 def story(sentences, seed=0):

@@ -36,7 +36,7 @@ def small():
 def trained(book, small, tmp_path_factory):
     """The folder of a model that has learned the book's grammar. Tests must not change it."""
     out = tmp_path_factory.mktemp("models") / "book"
-    byhand.train(book, out=out, **{**small, "steps": 300})
+    byhand.train(book, out=out, vocabulary=400, **{**small, "steps": 300})
     return out
 
 

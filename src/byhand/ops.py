@@ -116,6 +116,11 @@ class Ops(ABC):
     def dropout(self, name: str, x: Tensor) -> Tensor:
         """While training, zero some numbers at random and scale up the rest. Otherwise, x."""
 
-    def cross_entropy(self, name: str, logits: Tensor, labels: Array, count: int) -> Tensor:
-        """Σ −ln softmax(logits)[label] / count, as a 1 × 1 matrix, without the ignored labels."""
-        return self.apply("cross_entropy", name, logits, labels=labels, count=count)
+    def loss(self, x: Tensor, table: Tensor, labels: Array, count: int, smoothing: float) -> Tensor:
+        """Σ −ln softmax(x @ tableᵀ)[label] / count, as a 1 × 1 matrix, without ignored labels.
+
+        Smoothing spreads that share of each label evenly over the vocabulary. An engine may do
+        all this in pieces, so that it never holds all the logits.
+        """
+        settings = {"labels": labels, "count": count, "smoothing": smoothing}
+        return self.apply("cross_entropy", "loss", self.unembed("logits", x, table), **settings)

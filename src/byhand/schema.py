@@ -17,6 +17,7 @@ _WORDS = {
     bool: "true or false",
     str: "text",
     list: "a list",
+    dict: "a table",
 }
 
 

@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 
 from byhand.data import downloads, files
-from byhand.data.corpus import END, Corpus
+from byhand.data.corpus import END
+from byhand.data.reading import Reader
 
 CLEAN = "Zoë reads.\n\nThe café\tis shut; 東京 is not.\n" * 3
 
 
 def text_of(*data, lines=False, encoding="utf-8", field="text", notify=print):
-    corpus = Corpus(data, lines, encoding, field, notify)
+    corpus = Reader(lines, encoding, field, None, None, notify).text(data)
     return "".join(map(corpus.piece, range(corpus.pieces)))
 
 

@@ -8,15 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from byhand.data import streams, vocabulary
-from byhand.data.batches import scoring_batches, tokenize
-from byhand.data.corpus import END, Corpus, Split
-from byhand.data.streams import Shards, TextStream
+from byhand.data.batches import scoring_batches, tokenize, window_bounds
+from byhand.data.corpus import END
+from byhand.data.reading import Reader
+from byhand.data.split import Split
+from byhand.data.streams import Shards, ShardStream
 from byhand.data.tokenizer import Tokenizer
 
 
 def corpus_of(text, lines=False):
     Path("text.txt").write_bytes(text.encode())
-    return Corpus(["text.txt"], lines, "utf-8", "text", print)
+    return Reader(lines, "utf-8", "text", None, None, print).text(["text.txt"])
 
 
 def letters(text, lines=False):
@@ -60,7 +62,7 @@ def test_held_back_text_is_never_trained_on(lines):
 def test_scoring_predicts_every_token_once_and_never_across_examples(examples, context):
     tokenizer = letters("abc", lines=True)
     ids = tokenize([END.join(examples) + END], tokenizer, Counter())
-    batches = list(scoring_batches(ids, tokenizer, context))
+    batches = list(scoring_batches(ids, window_bounds(ids, tokenizer, context)))
     labels = np.concatenate([batch.labels for batch in batches]).tolist()
     assert labels == [id for text in examples for id in (*tokenizer.encode(text), tokenizer.end)]
     for batch in batches:
@@ -73,7 +75,7 @@ def test_one_pass_takes_every_example_once_across_shards(monkeypatch):
     numbers = [str(n) for n in range(200)]
     tokenizer = letters("0123456789", lines=True)
     shards = Shards(Split(corpus_of("\n".join(numbers), lines=True)), tokenizer, seed=0)
-    (batch,) = TextStream(shards, 8, seed=0).take(200, 1)
+    (batch,) = ShardStream(shards, 8, 200, seed=0).take(1)
     seen = [tokenizer.decode(x) for x in np.split(batch.labels, batch.inputs.sequences.starts[1:])]
     assert len(shards) > 2
     assert seen != numbers
@@ -84,7 +86,7 @@ def test_a_large_corpus_is_tokenised_only_as_far_as_it_is_read(monkeypatch):
     monkeypatch.setattr(streams, "SHARD", 20_000)
     text = story(20_000)
     shards = Shards(Split(corpus_of(text)), letters(text), seed=0)
-    TextStream(shards, 64, seed=0).take(16, 2)
+    ShardStream(shards, 64, 16, seed=0).take(2)
     assert len(shards) > 30
     assert len(shards.places) == 1
     assert isinstance(shards[0].base, np.memmap)

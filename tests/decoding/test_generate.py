@@ -60,7 +60,7 @@ def test_text_ends_before_a_stop_string_however_it_is_cut(pieces, stop):
 
 def test_streaming_is_lazy_and_stops(model):
     pieces = model.stream("Zoë", max_tokens=10**9, seed=0)
-    first = "".join(next(pieces) for _ in range(30))
+    first = "".join(next(pieces) for _ in range(80))
     assert model.generate("Zoë", seed=0, stop=".") == first.split(".")[0]
 
 

@@ -43,7 +43,10 @@ def test_exactly_the_five_slips_are_found(shared, cli):
     slips = {slip["name"]: slip for slip in json.loads(result.out)["slips"]}
     expected = {
         "encoder.0.attention.head0.scaled": ("Swapped digits", [(2, 3)]),
-        "encoder.0.feed_forward.norm": ("encoder.input is used in place of encoder.0.attention.norm", None),
+        "encoder.0.feed_forward.norm": (
+            "encoder.input is used in place of encoder.0.attention.norm",
+            None,
+        ),
         "decoder.0.attention.norm": ("decoder.embedding is used in place of decoder.input", None),
         "decoder.0.feed_forward.output": ("Wrong sign", [(5, 1)]),
         "prediction": ("Wrong token", [(5, 1)]),

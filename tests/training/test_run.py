@@ -38,7 +38,7 @@ def losses_in(folder):
 
 def test_training_learns_the_grammar(trained):
     model = byhand.load(trained)
-    lines = model.generate("Zoë", temperature=0.3, max_tokens=120, seed=0).split("\n")[1:-1]
+    lines = model.generate("Zoë", temperature=0.3, max_tokens=400, seed=0).split("\n")[1:-1]
     assert len(lines) > 3
     assert np.mean([line + "\n" in story(20_000) for line in lines]) > 0.7
     # Each sentence is one of 6 · 6 · 6 · 5, so no model can do better than this.

@@ -81,7 +81,7 @@ def test_lengths_of_time():
     assert list(map(seconds, ["30s", "1.5m", "1h 30min", 12, "7"])) == [30, 90, 5400, 12, 7]
 
 
-@pytest.mark.parametrize("text", ["a", "To be, or not to be.", "ab " * 200])
+@pytest.mark.parametrize("text", ["a", "To be, or not to be.", "ab " * 60])
 def test_a_very_short_text_trains_with_a_smaller_context_and_says_so(cli, text):
     Path("short.txt").write_text(text)
     result = cli("train", "short.txt", "--out", "m", "--steps", 5, "--json")

@@ -41,9 +41,11 @@ def _show_translator(
     sources: list[str], untrained: Model, model: Model, show: Callable[[str], None]
 ) -> None:
     for when, translator in (("Before", untrained), ("After", model)):
-        words = translator.translate(sources)[0].split()
+        words = translator.translate(sources, beam=1)[0].split()
         text = " ".join(words[:8]) + " …" * (len(words) > 8) or "(nothing)"
-        show(f"{when + ':':8}loss {translator.evaluate()['loss']:.4f}   {sources[0]} → {text}")
+        show(
+            f"{when + ':':8}loss {translator.explain()['loss'].item():.4f}   {sources[0]} → {text}"
+        )
 
 
 def _show_sums(example: Example, model: Model, show: Callable[[str], None]) -> None:

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 
 from byhand import builtin
 from byhand.api import evaluation
+from byhand.api.translating import translations
 from byhand.arrays import Array, Tokens
 from byhand.builtin.example import Example
+from byhand.data.tokenizer import clean
+from byhand.decoding.beam import Search
 from byhand.decoding.generate import Window, generate, until
 from byhand.decoding.sampling import Sampling
+from byhand.decoding.translate import Translation
 from byhand.engines.loading import load_engine, quickest_engine
 from byhand.engines.plain import Plain
 from byhand.errors import ByhandError, suggestion
 from byhand.model.transformer import Transformer
+from byhand.schema import build
 from byhand.store import folder as store
 from byhand.store.claim import claim
 from byhand.terminal.text import note
@@ -108,26 +114,44 @@ class Model:
         random = np.random.default_rng(seed)
         return until(generate(window, self.tokenizer, ids, sampling, random, max_tokens), stops)
 
-    def translate(self, sentences: Sequence[str]) -> list[str]:
-        """The likeliest next token, again and again, for each sentence."""
-        if not self.translates:
-            raise ByhandError(f"{self.name} is a language model. Use generate.")
-        ops, translations = self.ops(), []
-        for sentence in sentences:
-            window = Window(
-                self.transformer, ops, self.transformer.encode(ops, self.source(sentence))
-            )
-            greedy = Sampling(temperature=0), np.random.default_rng()
-            translations.append(
-                "".join(generate(window, self.tokenizer, [], *greedy, self.context))
-            )
-        return translations
+    @overload
+    def translate(self, sentences: str, beam: int = ..., length_penalty: float = ...) -> str: ...  # type: ignore[overload-overlap]
 
-    def evaluate(
-        self, *data: PathLike, encoding: str | None = None, field: str | None = None
-    ) -> dict[str, Any]:
-        """The loss on some text or, without any, on the text that training held back."""
-        return evaluation.evaluate(self, [os.fspath(item) for item in data], encoding, field)
+    @overload
+    def translate(
+        self, sentences: Iterable[str], beam: int = ..., length_penalty: float = ...
+    ) -> list[str]: ...
+
+    def translate(
+        self,
+        sentences: str | Iterable[str],
+        beam: int = Search.beam,
+        length_penalty: float = Search.length_penalty,
+    ) -> str | list[str]:
+        """The best translation of a sentence, or of each of several. A beam of 1 is greedy."""
+        if isinstance(sentences, str):
+            return "\n".join(self.translate(sentences.split("\n"), beam, length_penalty))
+        return [best.text for best, *_ in self.translations(sentences, beam, length_penalty)]
+
+    def translations(
+        self,
+        sentences: Iterable[str],
+        beam: int = Search.beam,
+        length_penalty: float = Search.length_penalty,
+    ) -> Iterator[list[Translation]]:
+        """For each sentence in turn, all that the beam found, with scores, the best first."""
+        sentences = [sentences] if isinstance(sentences, str) else sentences
+        total = len(sentences) if isinstance(sentences, Sized) else None
+        return translations(self, sentences, Search(beam, length_penalty), total)
+
+    def evaluate(self, *data: PathLike, **options: Any) -> dict[str, Any]:
+        """The loss on some text or, without any, on the text that training held back.
+
+        A translator also gets BLEU and chrF. The options are the flags of `byhand eval`.
+        """
+        given = {name: os.fspath(x) if isinstance(x, Path) else x for name, x in options.items()}
+        chosen = build(evaluation.Options, {k: x for k, x in given.items() if x is not None})
+        return evaluation.evaluate(self, [os.fspath(item) for item in data], chosen)
 
     def explain(
         self,
@@ -180,7 +204,8 @@ class Model:
             store.save(folder, self.bundle)
 
     def source(self, sentence: str) -> Tokens:
-        return self.packed((self.bundle.source_tokenizer or self.tokenizer).encode(sentence))
+        (self.bundle.source_tokenizer or self.tokenizer).encode(sentence)  # refuses unknown words
+        return self.packed(self.bundle.sources([clean(sentence).strip()], Counter())[0])
 
     def packed(self, ids: list[int]) -> Tokens:
         if not 0 < len(ids) <= self.context:

@@ -9,6 +9,7 @@ from typing import Any
 
 from byhand import builtin
 from byhand.api.model import Model, PathLike, load
+from byhand.api.translating import Judge
 from byhand.engines.loading import load_engine
 from byhand.errors import ByhandError
 from byhand.store import folder as store
@@ -64,7 +65,10 @@ def train(
         else:
             plan = _new_plan(settings, observer)
         engine, compiling = load_engine(plan.recipe.engine, observer.note, plan.recipe.precision)
-        run = Run(plan, engine, folder, began + compiling, observer)
+        pairs = next(iter(plan.exams.values())).pairs
+        run = Run(
+            plan, engine, folder, began + compiling, observer, Judge(pairs) if pairs else None
+        )
         run.train()
 
     model = Model(plan.bundle, str(folder or "unsaved"))

@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Option
 
 import byhand
-from byhand.cli import explaining
-from byhand.cli.options import Encoding, Engine, Json, ModelName, typed
+from byhand.cli import explaining, translating
+from byhand.cli.options import Beam, Encoding, Engine, Json, LengthPenalty, ModelName, typed
 from byhand.cli.settings import with_settings
 from byhand.terminal.text import note, say
 
@@ -60,7 +60,10 @@ def demo(
 def train(
     out: Annotated[Path, Option(help="The folder for the model.")],
     data: Annotated[
-        list[str] | None, Argument(help="Text files, folders, shakespeare, tinyllm or dog.")
+        list[str] | None,
+        Argument(
+            help="Text files, folders, a table of pairs, shakespeare, multi30k, tinyllm or dog."
+        ),
     ] = None,
     config: Annotated[Path | None, Option(help="A TOML file of these settings.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
@@ -68,7 +71,7 @@ def train(
     as_json: Json = False,
     **settings: Any,
 ) -> None:
-    """Train a model on your text.
+    """Train a language model on your text, or a translator on your sentence pairs.
 
     What you leave out is chosen from the data, the time and the machine.
     """
@@ -132,26 +135,34 @@ def generate(
         say(json.dumps({"prompt": prompt, "text": prompt + texts[0], "continuations": texts}))
 
 
-@app.command()
-def translate(name: ModelName, text: str, as_json: Json = False) -> None:
-    """Translate a sentence."""
-    translations = byhand.load(name).translate([typed(text)])
-    say(json.dumps({"translations": translations}) if as_json else translations[0])
+app.command()(translating.translate)
 
 
 @app.command("eval")
 def evaluate(
     name: ModelName,
     data: Annotated[list[str] | None, Argument(help="Default: what training held back.")] = None,
+    target: Annotated[str | None, Option(help="The right translation of DATA.")] = None,
     encoding: Encoding = None,
     field: Annotated[str | None, Option(help="The key of the text in JSONL records.")] = None,
+    columns: Annotated[str | None, Option(help="A table's source and target.")] = None,
+    delimiter: Annotated[
+        str | None, Option(metavar="tab|comma|semicolon", help="Of a table.")
+    ] = None,
+    beam: Beam = 5,
+    length_penalty: LengthPenalty = 1.0,
+    tokenize: Annotated[str, Option(metavar="13a|none|intl|zh|char", help="For BLEU.")] = "13a",
+    lowercase: Annotated[bool, Option("--lowercase", help="Ignore case in BLEU and chrF.")] = False,
     engine: Engine = None,
     as_json: Json = False,
 ) -> None:
-    """Measure how well a model predicts a text."""
+    """Measure how well a model predicts a text, or translates it."""
     from byhand.terminal import reports
 
-    result = byhand.load(name, engine).evaluate(*data or [], encoding=encoding, field=field)
+    reading = {"encoding": encoding, "field": field, "columns": columns, "delimiter": delimiter}
+    scoring = {"tokenize": tokenize, "lowercase": lowercase, "length_penalty": length_penalty}
+    model = byhand.load(name, engine)
+    result = model.evaluate(*data or [], target=target, beam=beam, **reading, **scoring)
     say(json.dumps(result) if as_json else reports.scores(result))
 
 

@@ -11,6 +11,8 @@ ModelName = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
 Engine = Annotated[str | None, Option(metavar="plain|fast", help="Default: whichever ends first.")]
+Beam = Annotated[int, Option(help="Translations to keep at each step; 1 is greedy.")]
+LengthPenalty = Annotated[float, Option(help="Higher favours longer translations.")]
 Encoding = Annotated[str | None, Option(help="Of the text files. Default: UTF-8.")]
 
 

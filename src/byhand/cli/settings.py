@@ -25,7 +25,7 @@ def with_settings(command: Command) -> Command:
         if kind is bool:
             names += f"/{flag('no_' + spec.name)}"
         elif not isinstance(kind, type):
-            metavar = "|".join([kind, *others])
+            metavar = "|".join(filter(lambda x: isinstance(x, str), [kind, *others]))
             kind = str
         option = typer.Option(
             names, help=spec.metadata["help"], metavar=metavar, show_default=False

@@ -6,14 +6,16 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from byhand.arrays import Array, Batch, Tokens
-from byhand.data.corpus import END
+from byhand.arrays import Array, Batch, Sequences, Tokens
+from byhand.data.corpus import BETWEEN, END
 from byhand.data.tokenizer import Tokenizer
 
 
-def tokenize(texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
+def tokenize(
+    texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str], pairs: bool = False
+) -> Array:
     """One run of ids for pieces of a corpus. Examples lie in it as start … end start … end."""
-    pieces = [text.split(END) for text in texts]
+    pieces = [(text.replace(BETWEEN, END) if pairs else text).split(END) for text in texts]
     rows = iter(tokenizer.encode_all([part for piece in pieces for part in piece], unknown))
     between = [tokenizer.end, tokenizer.start] if tokenizer.lines else [tokenizer.end]
     runs = [[tokenizer.start]]
@@ -51,8 +53,38 @@ def in_parts(count: int, parts: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges) if stop > start]
 
 
-def scoring_batches(ids: Array, tokenizer: Tokenizer, context: int) -> Iterator[Batch]:
+def pair_bounds(ids: Array, tokenizer: Tokenizer) -> Array:
+    """[pairs, 4]: where each source and its target start and stop. A source has no start token."""
+    bounds: Array = window_bounds(ids, tokenizer, len(ids) + 1).reshape(-1, 4) + np.array(
+        [1, 0, 0, 0]
+    )
+    return bounds
+
+
+def lengths_of(bounds: Array) -> Array:
+    """[windows, 1] or [pairs, 2]: the tokens that the model reads."""
+    lengths: Array = bounds[:, 1::2] - bounds[:, ::2]
+    lengths[:, -1] -= 1  # the last id is only a label
+    return lengths
+
+
+def batch_at(ids: Array, bounds: Array) -> Batch:
+    """A batch of windows or of pairs, from their bounds."""
+
+    def places(side: int) -> tuple[Array, Sequences]:
+        sequences = Sequences(np.ascontiguousarray(lengths[:, side]))
+        return bounds[:, 2 * side].repeat(sequences.lengths) + sequences.positions, sequences
+
+    lengths, source = lengths_of(bounds), None
+    if lengths.shape[1] == 2:
+        read, sequences = places(0)
+        source = Tokens(ids[read].astype(np.int64), sequences)
+    read, sequences = places(lengths.shape[1] - 1)
+    return Batch(
+        Tokens(ids[read].astype(np.int64), sequences), ids[read + 1].astype(np.int64), source
+    )
+
+
+def scoring_batches(ids: Array, bounds: Array) -> Iterator[Batch]:
     """Batches of about a thousand tokens: large enough for BLAS, small enough for the cache."""
-    bounds = window_bounds(ids, tokenizer, context)
-    for part in in_parts(len(bounds), len(ids) // 1024 + 1):
-        yield batch_of([ids[start:stop] for start, stop in bounds[part].tolist()])
+    return (batch_at(ids, bounds[part]) for part in in_parts(len(bounds), len(ids) // 1024 + 1))

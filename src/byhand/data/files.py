@@ -2,9 +2,11 @@
 
 import codecs
 import gzip
+import io
 import json
 import mimetypes
 import os
+import sys
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +16,7 @@ from typing import IO
 from byhand.errors import ByhandError
 
 CHUNK = 1 << 20  # characters read at a time
+STDIN = Path("standard input")
 UTF8 = "utf-8-sig"  # UTF-8, with or without a byte order mark
 
 
@@ -67,6 +70,8 @@ def format_of(path: Path) -> str:
 
 
 def _open(path: Path, encoding: str, errors: str = "strict") -> IO[str]:
+    if path == STDIN:
+        return io.TextIOWrapper(sys.stdin.buffer, encoding, errors, newline="")
     if path.suffix.lower() == ".gz":
         return gzip.open(path, "rt", encoding=encoding, errors=errors, newline="")
     return path.open(encoding=encoding, errors=errors, newline="")
@@ -108,7 +113,7 @@ def _first_bad_line(path: Path, encoding: str) -> str:
     try:
         with _open(path, encoding, errors="replace") as file:
             return next((f", line {n}," for n, line in enumerate(file, 1) if "\ufffd" in line), "")
-    except (UnicodeError, OSError, EOFError, zlib.error):
+    except (ValueError, OSError, EOFError, zlib.error):  # such as a pipe, which is read only once
         return ""
 
 
@@ -123,8 +128,8 @@ def read_lines(path: Path, encoding: str = UTF8) -> Iterator[str]:
         yield from lines
 
 
-def read_records(path: Path, encoding: str, fields: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """From each record of a JSONL file, its line number and the text of some fields."""
+def read_records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
+    """Each record of a JSONL file, with its line number."""
     for number, line in enumerate(read_lines(path, encoding), 1):
         if not line.strip():
             continue
@@ -136,16 +141,22 @@ def read_records(path: Path, encoding: str, fields: list[str]) -> Iterator[tuple
                 f"{where} is not JSON. A JSONL file has one object a line."
             ) from error
         if not isinstance(record, dict):
-            raise ByhandError(f'{where} is not an object such as {{"{fields[0]}": "..."}}.')
-        yield number, [_text_of(record, field, where) for field in fields]
+            raise ByhandError(f'{where} is not an object such as {{"text": "..."}}.')
+        inner = record.get("translation")  # as the Hugging Face Hub keeps pairs
+        yield number, {**record, **inner} if isinstance(inner, dict) else record
 
 
-def _text_of(record: dict[str, object], field: str, where: str) -> str:
+def text_fields(record: dict[str, object]) -> list[str]:
+    return [key for key, value in record.items() if isinstance(value, str)]
+
+
+def text_of(record: dict[str, object], field: str, where: str) -> str:
     text = record.get(field)
     if not isinstance(text, str):
-        keys = ", ".join(key for key, value in record.items() if isinstance(value, str)) or "none"
         raise ByhandError(
-            f'{where} has no text under "{field}". Its text fields: {keys}. Choose with --field.'
+            f'{where} has no text under "{field}". Its text fields: '
+            f"{', '.join(text_fields(record)) or 'none'}. "
+            "Choose with --field, or for pairs with --columns."
         )
     if "\0" in text or text.encode(errors="ignore").decode() != text:
         raise ByhandError(f"{where} is not text: it holds a zero byte or half a surrogate pair.")

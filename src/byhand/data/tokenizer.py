@@ -85,6 +85,10 @@ class Tokenizer:
         more = f" and {len(unknown) - 5:,} more" if len(unknown) > 5 else ""
         return f"The model's vocabulary does not have {named}{more}."
 
+    def report(self, unknown: Counter[str]) -> str:
+        fate = f"read as {UNKNOWN}" if UNKNOWN in self.ids else "left out"
+        return f"{self.describe(unknown)} Such tokens were {fate}: {unknown.total():,} in all."
+
     def decode(self, ids: Iterable[int]) -> str:
         """The text of some ids, without special tokens."""
         text: str = self.backend.decode(self.checked(ids))

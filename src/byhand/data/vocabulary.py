@@ -19,12 +19,15 @@ WORDS_AND_MARKS = r"[\w\p{M}]+(?:['’][\w\p{M}]+)*|\S|\n"
 BETWEEN_SPACES = r"\S+|\n"
 
 
-def byte_pairs(texts: Iterable[str], size: int) -> tokenizers.Tokenizer:
-    """GPT-2's scheme: start from bytes, and keep joining the commonest pair within words."""
+def byte_pairs(texts: Iterable[str], size: int, sentences: bool = False) -> tokenizers.Tokenizer:
+    """GPT-2's scheme: start from bytes, and keep joining the commonest pair within words.
+
+    `sentences` get a space in front, so that their first word is spelt like any other.
+    """
     if size < BYTES:
         raise ByhandError(f"A bpe vocabulary needs at least {BYTES} tokens, not {size}.")
     backend = tokenizers.Tokenizer(models.BPE())
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=sentences)
     backend.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=size,

@@ -8,7 +8,7 @@ from byhand.arrays import Array, Tokens
 from byhand.data.tokenizer import Tokenizer
 from byhand.decoding.sampling import Sampling
 from byhand.model.cache import Cache
-from byhand.model.transformer import Memory, Transformer
+from byhand.model.transformer import Transformer
 from byhand.ops import Ops
 
 
@@ -19,8 +19,8 @@ class Window:
     one token at a time would mean reading the whole window again for every new one.
     """
 
-    def __init__(self, model: Transformer, ops: Ops, memory: Memory | None = None) -> None:
-        self.model, self.ops, self.memory = model, ops, memory
+    def __init__(self, model: Transformer, ops: Ops) -> None:
+        self.model, self.ops = model, ops
         self.context = model.config.context
         self.ids: list[int] = []
         self.cache = Cache(1, self.context)
@@ -31,7 +31,7 @@ class Window:
             kept = min(self.context, max(len(new), self.context - self.context // 4))
             new, self.ids, self.cache = [*self.ids, *new][-kept:], [], Cache(1, self.context)
         self.ids += new
-        logits = self.model.logits(self.ops, Tokens.pack([new]), self.memory, self.cache)
+        logits = self.model.logits(self.ops, Tokens.pack([new]), cache=self.cache)
         row: Array = self.ops.array(logits)[0]
         return row
 

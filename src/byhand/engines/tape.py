@@ -18,7 +18,7 @@ class Named(NamedTuple):
     value: Array
 
 
-Loss = Callable[[Ops, Batch, int], Named]
+Loss = Callable[[Ops, Batch], Named]
 
 
 class Op:
@@ -77,7 +77,7 @@ class Tape(Ops):
     def propagate(self, loss: Named) -> dict[str, Array]:
         """The gradient of the loss with respect to each parameter that it depends on."""
         assert self.learning, "call start() before the forward pass"
-        self.loss, self.grads = loss, {loss.name: np.ones((1, 1), self.dtype)}
+        self.origin, self.grads = loss, {loss.name: np.ones((1, 1), self.dtype)}
         while self.ops:
             name, op = self.ops.popitem()  # the latest first
             if name in self.grads:
@@ -103,11 +103,11 @@ class Tape(Ops):
                 self.run(np.copyto, array, grads.get(name, 0))
 
     def differentiate(
-        self, loss: Loss, batch: Batch, count: int, into: Weights, dropout: float, seed: int
+        self, loss: Loss, batch: Batch, into: Weights, dropout: float, seed: int
     ) -> float:
         """A forward and a backward pass. Returns the loss, and writes its gradient."""
         self.start(dropout, seed)
-        result = loss(self, batch, count)
+        result = loss(self, batch)
         self.backward(result, into)
         return float(result.value.item())
 

@@ -6,12 +6,15 @@ import contextvars
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
+
+blas = cache(ThreadpoolController)  # finding the libraries takes milliseconds
 
 
 class Workers:
@@ -23,15 +26,19 @@ class Workers:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self.jobs: list[SimpleQueue[Any]] = [SimpleQueue() for _ in range(1, count)]
-        self.results: list[SimpleQueue[Any]] = [SimpleQueue() for _ in range(1, count)]
 
     def __enter__(self) -> Workers:
+        self.jobs: list[SimpleQueue[Any]] = [SimpleQueue() for _ in range(1, self.count)]
+        self.results: list[SimpleQueue[Any]] = [SimpleQueue() for _ in range(1, self.count)]
         self.stack = ExitStack()
-        self.stack.enter_context(threadpool_limits(1, "blas"))
+        self.stack.enter_context(blas().limit(limits=1, user_api="blas"))
         for worker, jobs in enumerate(self.jobs, 1):
             context = contextvars.copy_context()  # NumPy keeps its error settings there
-            threading.Thread(target=context.run, args=(self.serve, worker), daemon=True).start()
+            threading.Thread(
+                target=context.run,
+                args=(_serve, worker, jobs, self.results[worker - 1]),
+                daemon=True,
+            ).start()
             self.stack.callback(jobs.put, None)
         return self
 
@@ -48,9 +55,10 @@ class Workers:
                 raise outcome
         return outcomes
 
-    def serve(self, worker: int) -> None:
-        for job in iter(self.jobs[worker - 1].get, None):
-            self.results[worker - 1].put(_attempt(job, worker))
+
+def _serve(worker: int, jobs: SimpleQueue[Any], results: SimpleQueue[Any]) -> None:
+    for job in iter(jobs.get, None):
+        results.put(_attempt(job, worker))
 
 
 def _attempt(job: Callable[[int], Any], worker: int) -> Any:

@@ -55,10 +55,11 @@ def _forward(recorder: Recorder, model: Transformer, batch: Batch) -> Any:
     if first:
         recorder.section = "decoder.input"
         recorder.keep_ids("decoder.tokens", batch.inputs.ids[:, None], axes["decoder"])
-    logits = model.logits(recorder, batch.inputs, memory)
+    states = model.decoder(recorder, batch.inputs, memory)
     if first:
+        recorder.section = "output"
         recorder.keep_ids("labels", batch.labels[:, None], axes["decoder"])
-    loss = recorder.cross_entropy("loss", logits, batch.labels, max(batch.scored, 1))
+    loss = recorder.loss(states, model.output, batch.labels, max(batch.scored, 1), 0.0)
     if batch.scored:
         return loss
     for name in ("labels", "loss.by_position", "loss"):

@@ -17,7 +17,7 @@ class Config:
     kv_heads: int = setting("Heads of keys and values, which query heads share.", least=1)
     feed_forward: int = setting("Width of the feed-forward layers.", least=1)
 
-    encoder_layers: int = 0  # none makes a GPT; some make a translator
+    encoder_layers: int = setting("Blocks in a translator's encoder. A GPT has none.", 0)
     source_vocabulary: int = 0  # 0: the encoder shares the decoder's tokens and embedding
 
     positions: Literal["rotary", "learned", "sinusoidal"] = setting("Position code.", "rotary")

@@ -33,10 +33,12 @@ class Transformer(Layer):
         self.decoder = Stack("decoder", config, embedding)
         self.output = embedding if config.tied else Parameter("output.weight", shape, "output")
 
-    def loss(self, ops: Ops, batch: Batch, count: int | None = None) -> Tensor:
-        """The mean of −ln p(label). For part of a larger batch, `count` is that batch's size."""
-        logits = self.logits(ops, batch.inputs, self.encode(ops, batch.source))
-        return ops.cross_entropy("loss", logits, batch.labels, count or max(batch.scored, 1))
+    def loss(self, ops: Ops, batch: Batch, mean: bool = True, smoothing: float = 0.0) -> Tensor:
+        """The mean, or else the sum, of −ln p(label)."""
+        x = self.decoder(ops, batch.inputs, self.encode(ops, batch.source))
+        return ops.loss(
+            x, self.output, batch.labels, max(batch.scored, 1) if mean else 1, smoothing
+        )
 
     def encode(self, ops: Ops, source: Tokens | None) -> Memory | None:
         if self.encoder is None or source is None:

@@ -1,7 +1,8 @@
 """What a model folder holds, and how it is read and written. No file in it is a pickle."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -41,6 +42,12 @@ class Bundle:
     source_tokenizer: Tokenizer | None = None  # if a translator's two sides have their own
     training: dict[str, Any] = field(default_factory=dict)  # how it was trained, as JSON
     metrics: list[dict[str, Any]] = field(default_factory=list)
+
+    def sources(self, sentences: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
+        """The ids that the encoder reads. Shared tokens close with the end token."""
+        if self.source_tokenizer:
+            return self.source_tokenizer.encode_all(sentences, unknown)
+        return [[*ids, self.tokenizer.end] for ids in self.tokenizer.encode_all(sentences, unknown)]
 
 
 def save(folder: Path, bundle: Bundle, resume: Mapping[str, Array] | None = None) -> None:

@@ -66,9 +66,14 @@ class View(Lines):
             curves.append(Curve(LOSSES[name], COLOURS.get(name, "magenta"), points))
         height = max(4, min(10, self.console.height - SAMPLE_LINES - 8))
         lines = [line for line in printable(self.text).expandtabs(4).split("\n") if line.strip()]
-        lines = (lines + [""] * SAMPLE_LINES)[: 0 if run.model.encoder else SAMPLE_LINES]
+        lines = (lines + [""] * SAMPLE_LINES)[: SAMPLE_LINES if lines else 0]
         sample = [Text(f"  {line}", "italic", no_wrap=True, overflow="ellipsis") for line in lines]
-        return Group(header, chart(curves, steps, width, height), Text(), *sample)
+        return Group(
+            header,
+            chart(curves, steps, width, height).append(self.scores(run), "bold"),
+            Text(),
+            *sample,
+        )
 
 
 class TerminalView(View):

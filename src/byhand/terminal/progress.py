@@ -2,11 +2,14 @@
 
 import sys
 import time
+from collections.abc import Iterator
 
 import numpy as np
 
+from byhand.decoding.beam import Search
 from byhand.decoding.generate import Window, generate
 from byhand.decoding.sampling import Sampling
+from byhand.decoding.translate import Translator
 from byhand.terminal.text import duration, note
 from byhand.training.run import Observer, Run
 
@@ -16,6 +19,7 @@ LOSSES = {
     "corpus_loss": "whole corpus",
     "answer_loss": "answers",
 }
+SCORES = {"bleu": "BLEU", "chrf": "chrF"}
 
 
 def observer_for_this_place(wanted: bool, at_least: float = 0.0) -> Observer:
@@ -45,9 +49,10 @@ class Lines(Observer):
         plan, config = run.plan, run.plan.bundle.config
         self.start = run.progress.tokens, run.clock.spent()
         self.last_line = self.last_sample = time.monotonic()
+        layers = f"{config.encoder_layers} + " * bool(config.encoder_layers) + str(config.layers)
         held, kind = plan.facts.held_back_tokens, plan.bundle.tokenizer.kind
         self.note(
-            f"{plan.bundle.weights.flat.size:,} parameters: {config.layers} × {config.width}, "
+            f"{plan.bundle.weights.flat.size:,} parameters: {layers} × {config.width}, "
             f"context {config.context}, {config.vocabulary:,} {kind} tokens.\n"
             f"Training on {plan.facts.tokens:,} tokens"
             + (f", with {held:,} held back." if held else ".")
@@ -57,7 +62,11 @@ class Lines(Observer):
 
     def measured(self, run: Run) -> None:
         row = run.plan.bundle.metrics[-1]
-        self.line(run, {label: row[name] for name, label in LOSSES.items() if name in row})
+        self.line(
+            run,
+            {label: row[name] for name, label in LOSSES.items() if name in row},
+            self.scores(run),
+        )
 
     def stepped(self, run: Run) -> None:
         if time.monotonic() - self.last_line > self.sample_every:
@@ -65,10 +74,16 @@ class Lines(Observer):
         if sample := self.sample(run):
             self.note(f"  sample: {sample[:200]!r}")
 
-    def line(self, run: Run, losses: dict[str, float]) -> None:
+    def line(self, run: Run, losses: dict[str, float], scores: str = "") -> None:
         self.last_line = time.monotonic()
         figures = "  ".join(f"{label} {loss:.4f}" for label, loss in losses.items())
-        self.note(f"step {run.progress.step:>6,}  {figures}  {self.speed(run)}".rstrip())
+        self.note(f"step {run.progress.step:>6,}  {figures}  {scores}{self.speed(run)}".rstrip())
+
+    def scores(self, run: Run) -> str:
+        row = run.plan.bundle.metrics[-1]
+        return "".join(
+            f"{label} {row[name]:.1f}  " for name, label in SCORES.items() if name in row
+        )
 
     def speed(self, run: Run) -> str:
         tokens, seconds = run.progress.tokens - self.start[0], run.clock.spent() - self.start[1]
@@ -87,14 +102,23 @@ class Lines(Observer):
 
     def sample(self, run: Run) -> str | None:
         """Now and then, some text from the weights as they are."""
-        if time.monotonic() - self.last_sample < self.sample_every or run.model.encoder:
+        if (began := time.monotonic()) - self.last_sample < self.sample_every:
             return None
-        began = time.monotonic()
-        tokenizer, random = run.plan.bundle.tokenizer, np.random.default_rng(run.progress.step)
-        texts = []
-        for _ in range(4 if tokenizer.lines else 1):
-            window = Window(run.model, run.trainer.engines[0])
-            most = 40 if tokenizer.lines else 100
-            texts.append("".join(generate(window, tokenizer, [], Sampling(), random, most)))
+        texts = self.translations(run) if run.model.encoder else self.continuations(run)
         self.last_sample = began + 50 * (time.monotonic() - began)  # at most 2% of the time
         return "\n".join(texts)
+
+    def continuations(self, run: Run) -> Iterator[str]:
+        tokenizer, random = run.plan.bundle.tokenizer, np.random.default_rng(run.progress.step)
+        for _ in range(4 if tokenizer.lines else 1):
+            window, most = Window(run.model, run.trainer.readers[0]), 40 if tokenizer.lines else 100
+            yield "".join(generate(window, tokenizer, [], Sampling(), random, most))
+
+    def translations(self, run: Run) -> Iterator[str]:
+        """The same two sentences each time, so that they can be seen to improve."""
+        sources = [source for source, _ in next(iter(run.plan.exams.values())).pairs[:2]]
+        arguments = run.model, run.plan.bundle, run.trainer.readers, run.workers, Search(beam=1)
+        for source, (best, *_) in zip(
+            sources, Translator(*arguments).translate(sources), strict=True
+        ):
+            yield f"{source}\n→ {best.text}"

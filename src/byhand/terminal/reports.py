@@ -29,6 +29,8 @@ def outcome(bundle: Bundle) -> dict[str, Any]:
         "held_back": held,
         "loss": progress.best_loss,
         "loss_per_char": (progress.best_loss or 0) * per_char if held else None,
+        **progress.best_scores,
+        "left_out": facts.left_out,
         "command": shlex.join(
             ["byhand", "train", *choices.get("data", job.data), *as_flags(choices)]
         ),
@@ -46,6 +48,12 @@ def summary(result: dict[str, Any]) -> str:
         lines.append(f"{kept}, the best on held-back text.\nIts loss there is {losses}.")
     else:
         lines.append(f"{kept}, the best on the training text: loss {result['loss']:.4f}.")
+    if "bleu" in result:
+        lines.append(
+            f"Its greedy translations score BLEU {result['bleu']:.1f}, chrF {result['chrf']:.1f}."
+        )
+    if result["left_out"]:
+        lines.append(f"Pairs left out for being longer than --context: {result['left_out']:,}.")
     if result["best_step"] == 0 and result["finished"]:
         lines.append("No step improved on the starting weights. Try a lower --lr, or more text.")
     elif result["held_back"] and result["best_step"] < 0.9 * result["steps"]:
@@ -55,15 +63,19 @@ def summary(result: dict[str, Any]) -> str:
 
 
 def scores(result: dict[str, Any]) -> str:
-    rows = [
-        ("loss", f"{result['loss']:.4f} nats a token"),
-        ("loss per character", f"{result['loss_per_char']:.4f} nats"),
-        ("perplexity", f"{result['perplexity']:,.2f}"),
-    ]
-    if "answer_loss" in result:
-        rows.append(("loss on the answers", f"{result['answer_loss']:.4f}"))
-    rows.append(("scored", f"{result['tokens']:,} tokens, {result['characters']:,} characters"))
-    return columns(rows)
+    forms = {
+        "bleu": ("BLEU", "{bleu:.2f}  {bleu_signature}"),
+        "chrf": ("chrF", "{chrf:.2f}  {chrf_signature}"),
+        "accuracy": ("exactly right", "{accuracy:.1%} of {sentences:,}, with a beam of {beam}"),
+        "loss": ("loss", "{loss:.4f} nats a token"),
+        "loss_per_char": ("loss per character", "{loss_per_char:.4f} nats"),
+        "perplexity": ("perplexity", "{perplexity:,.2f}"),
+        "answer_loss": ("loss on the answers", "{answer_loss:.4f}"),
+        "tokens": ("scored", "{tokens:,} tokens, {characters:,} characters"),
+    }
+    return columns(
+        [(label, x.format(**result)) for key, (label, x) in forms.items() if key in result]
+    )
 
 
 def description(info: dict[str, Any], bundle: Bundle) -> str:

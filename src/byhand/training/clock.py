@@ -20,13 +20,17 @@ class Clock:
     def __init__(self, limit: float | None, began: float) -> None:
         self.limit, self.began = limit, began
         self.marks: list[tuple[int, float]] = []  # the first steps, and when they ended
-        self.to_finish = TO_FINISH
+        self.measuring = 0.0  # seconds that the last measurement will take
 
     def spent(self) -> float:
         return time.monotonic() - self.began
 
     def left(self) -> float:
-        return float("inf") if self.limit is None else self.limit - self.to_finish - self.spent()
+        return (
+            float("inf")
+            if self.limit is None
+            else self.limit - TO_FINISH - self.measuring - self.spent()
+        )
 
     def tick(self, step: int) -> None:
         if len(self.marks) <= SETTLING_STEPS:

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from byhand.errors import ByhandError
 from byhand.model.config import Config
@@ -19,6 +19,11 @@ class Job:
     data: list[str] = field(default_factory=list)
     time: str | float | None = setting("The whole run's budget: 30s, 5m, 1h. Default: 1m.", None)
     val: str | None = setting("Text to validate on, instead of holding some back.", None)
+    target: str | None = setting("The translation of DATA, line by line.", None)
+    val_target: str | None = setting("The translation of --val.", None)
+    columns: str | None = setting("A table's source and target, such as en,de or 1,3.", None)
+    delimiter: Literal["tab", "comma", "semicolon"] | None = setting("Of a table.", None)
+    preset: Literal["2017"] | None = setting("The design of Attention Is All You Need.", None)
     lines: bool = setting("Treat each line, or JSONL record, as one example.", False)
     tokenizer: str = setting("bpe, char, word, or the path of a vocab.txt.", "bpe")
     encoding: str = setting("Of the text files.", "utf-8")
@@ -30,12 +35,15 @@ class Job:
 SETTINGS = {
     spec.name: spec for kind in (Job, Config, Recipe) for spec in fields(kind) if spec.metadata
 }
+FILES = ("target", "val", "val_target")  # besides the data
 TOKENIZERS = ("bpe", "char", "word")
 
 
 def gather(data: list[Any], config: Path | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """One checked dictionary of what the user chose. Arguments come before the TOML file."""
     given = {name: _plain(value) for name, value in given.items() if value is not None}
+    if "preset" in given:
+        given["preset"] = str(given["preset"])
     check_settings(SETTINGS, given)
     settings = _read_toml(config) if config else {}
     if given.keys() & {"time", "steps"}:
@@ -69,7 +77,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
             name = "from_model" if written == "from" else written.replace("-", "_")
             if name in settings:
                 raise ByhandError(f"{path} sets {written} twice.")
-            settings[name] = item
+            settings[name] = str(item) if name == "preset" else item
     data = settings.pop("data", [])
     data = data if isinstance(data, list) else [data]
     try:
@@ -80,7 +88,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     def beside(name: object) -> str:
         return str(path.parent / str(name) if (path.parent / str(name)).exists() else name)
 
-    for name in settings.keys() & {"val", "from_model", "tokenizer"}:
+    for name in settings.keys() & {*FILES, "from_model", "tokenizer"}:
         settings[name] = settings[name] if settings[name] in TOKENIZERS else beside(settings[name])
     return settings | ({"data": [beside(item) for item in data]} if data else {})
 

@@ -54,7 +54,7 @@ class Optimizer:
     def update(
         self, engine: Plain, worker: int, gradient: Weights, step: int, factor: float, clip: float
     ) -> None:
-        """Do one worker's part of an update. It uses up the gradient."""
+        """Do one worker's part of an update. It uses up the gradient, which it scales by `clip`."""
         recipe = self.recipe
         for share in self.shares[worker]:
             arrays = self.weights, self.mean, self.square, gradient

@@ -21,6 +21,7 @@ class Progress:
     recent_loss: float = 0.0  # the sum of the training losses since the last measurement
     best_step: int = 0
     best_loss: float | None = None
+    best_scores: dict[str, float] = field(default_factory=dict)  # a translator's BLEU and chrF
     steps_fixed: bool = True  # in a timed run, False until the clock has set the number of steps
     finished: bool = False
 
@@ -34,6 +35,7 @@ class Facts:
     tokens: int  # in the training part; an estimate for a large corpus
     held_back_tokens: int = 0
     held_back_characters: int = 0
+    left_out: int = 0  # pairs that are longer than the context
 
 
 @dataclass

@@ -11,9 +11,11 @@ import tokenizers
 from byhand import builtin
 from byhand.arrays import Weights
 from byhand.data import vocabulary
-from byhand.data.batches import window_bounds
-from byhand.data.corpus import Corpus, Split
-from byhand.data.streams import SameBatch, Shards, TextStream
+from byhand.data.batches import lengths_of, pair_bounds, window_bounds
+from byhand.data.corpus import BETWEEN, END
+from byhand.data.reading import Reader, is_multi30k
+from byhand.data.split import Split
+from byhand.data.streams import SameBatch, Shards, ShardStream
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError
 from byhand.model.config import Config
@@ -22,7 +24,7 @@ from byhand.model.transformer import Transformer
 from byhand.schema import flag, pick
 from byhand.store.folder import Bundle
 from byhand.training import sizing
-from byhand.training.job import TOKENIZERS, Job
+from byhand.training.job import FILES, TOKENIZERS, Job
 from byhand.training.memory import check_memory
 from byhand.training.plan import Facts, Plan
 from byhand.training.recipe import Recipe
@@ -32,21 +34,27 @@ Notify = Callable[[str], None]
 
 
 def read_data(job: Job, notify: Notify) -> Split:
-    def read(data: list[str]) -> Corpus:
-        return Corpus(data, job.lines, job.encoding, job.field, notify)
-
-    return Split(read(job.data), read([job.val]) if job.val else None)
+    reader = Reader(job.lines, job.encoding, job.field, job.columns, job.delimiter, notify)
+    if job.val_target and not (job.val and reader.holds_pairs(job.data, job.target)):
+        raise ByhandError("--val-target is the translation of --val, for training on pairs.")
+    if not reader.holds_pairs(job.data, job.target):
+        return Split(reader.text(job.data), reader.text([job.val]) if job.val else None)
+    if job.val and not reader.holds_pairs([job.val], job.val_target):
+        raise ByhandError(f"{job.val} has only one side. Give its translation as --val-target.")
+    validation = [job.val] if job.val else job.data if is_multi30k(job.data) else []
+    corpus = reader.paired(job.data, job.target)
+    return Split(corpus, reader.paired(validation, job.val_target, "val") if validation else None)
 
 
 def plan_for_text(settings: dict[str, Any], base: Bundle | None, notify: Notify) -> Plan:
     """`base` is the model to go on from, if there is one."""
-    if base:
-        _check_base(base, settings)
+    if base and not base.config.encoder_layers:
         settings = {"lines": base.tokenizer.lines, **settings}
     if "steps" not in settings:
         settings = {"time": sizing.DEFAULT_SECONDS, **settings}
     job = Job(**pick(Job, settings))
     split = read_data(job, notify)
+    _check_fit(settings, base, pairs=split.corpus.kind == "pairs")
     work = sizing.affordable_work(settings)
     if base:
         backend = _continued_vocabulary(base.tokenizer, split, notify)
@@ -57,15 +65,16 @@ def plan_for_text(settings: dict[str, Any], base: Bundle | None, notify: Notify)
                 **settings,
             }
         backend = _new_vocabulary(job, split, settings.get("vocabulary", 0))
-    tokenizer = vocabulary.framed(backend, job.lines, split.corpus.documents)
+    tokenizer = vocabulary.framed(backend, split.corpus.lines, split.corpus.documents)
 
     shards = Shards(split, tokenizer, settings.get("seed", 0))
     text = _measure(shards)
     fixed = {**(asdict(base.config) if base else {}), **settings, "vocabulary": len(tokenizer)}
+    fixed = sizing.design(job.preset, shards.pairs) | fixed
     choices = sizing.choose(fixed, text, work, continuing=base is not None, notify=notify)
     complete = sizing.derive({**fixed, **choices}, text, split)
     config, recipe = Config(**pick(Config, complete)), Recipe(**pick(Recipe, complete))
-    check_memory(config, recipe, text.window(config.context))
+    check_memory(config, recipe, round(text.window(config.context)))
 
     model = Transformer(config)
     weights = initial_weights(model, recipe.seed)
@@ -88,22 +97,24 @@ def assemble(
     job: Job, recipe: Recipe, bundle: Bundle, shards: Shards, tokens: int, choices: dict[str, Any]
 ) -> Plan:
     split, context = shards.split, bundle.config.context
-    exam = Exam.of(split.held_back or split.sample(20_000), bundle.tokenizer, context)
+    exam = Exam.of(split.held_back or split.sample(20_000), bundle.tokenizer, bundle.config)
     if not exam.tokens:
-        raise ByhandError("The validation text holds nothing that is in the model's vocabulary.")
+        raise ByhandError("Nothing in the validation text fits the vocabulary and the context.")
     facts = Facts(split.digest, split.corpus.size, tokens)
     if split.held_back:
         facts.held_back_tokens, facts.held_back_characters = exam.tokens, exam.characters
     exams = {"held_back_loss" if split.held_back else "corpus_loss": exam}
-    stream = TextStream(shards, context, recipe.seed)
-    job = replace(
-        job, data=[_absolute(item) for item in job.data], val=job.val and _absolute(job.val)
-    )
+    size = recipe.batch_tokens if shards.pairs else recipe.batch
+    stream = ShardStream(shards, context, size, recipe.seed)
+    files = {name: _absolute(path) for name in FILES if (path := getattr(job, name))}
+    job = replace(job, data=[_absolute(item) for item in job.data], **files)  # type: ignore[arg-type]
     return Plan(job, recipe, bundle, stream, exams, facts, choices)
 
 
 def plan_for_builtin(name: str, settings: dict[str, Any]) -> Plan:
-    for setting in (pick(Job, settings).keys() - {"data"}) | (settings.keys() & {"vocabulary"}):
+    for setting in (pick(Job, settings).keys() - {"data"}) | (
+        settings.keys() & {"vocabulary", "encoder_layers", "batch_tokens"}
+    ):
         raise ByhandError(
             f"{name} has its own corpus and steps, so {flag(setting)} does not apply."
         )
@@ -135,17 +146,26 @@ def _measure(shards: Shards) -> sizing.Text:
     ids = next((ids for shard in range(len(shards)) if len(ids := shards[shard]) > 1), None)
     if ids is None:
         raise ByhandError("The text holds nothing to train on.")
-    if not shards.tokenizer.lines:
-        return sizing.Text((len(ids) - 1) * len(shards), None)
-    starts, stops = window_bounds(ids, shards.tokenizer, len(ids)).T
-    return sizing.Text((len(ids) - len(starts)) * len(shards), stops - starts - 1)
+    tokenizer, scale = shards.tokenizer, len(shards)
+    if not tokenizer.lines:
+        return sizing.Text((len(ids) - 1) * scale, None)
+    bounds = (
+        pair_bounds(ids, tokenizer) if shards.pairs else window_bounds(ids, tokenizer, len(ids))
+    )
+    lengths = lengths_of(bounds)
+    return sizing.Text(int(lengths[:, -1].sum()) * scale, lengths, complete=scale == 1)
 
 
 def _new_vocabulary(job: Job, split: Split, size: int) -> tokenizers.Tokenizer:
+    pairs = split.corpus.kind == "pairs"
+
+    def sample(size: int) -> list[str]:
+        return [text.replace(BETWEEN, END) if pairs else text for text in split.sample(size)]
+
     if job.tokenizer == "bpe":
-        return vocabulary.byte_pairs(split.sample(256 * size), size)
+        return vocabulary.byte_pairs(sample(size * (1024 if pairs else 256)), size, sentences=pairs)
     if job.tokenizer == "word":
-        return vocabulary.common_words(split.sample(2 << 20), size)
+        return vocabulary.common_words(sample(4 << 20), size)
     if job.tokenizer == "char":
         return vocabulary.characters(split.all_text())
     if not Path(job.tokenizer).is_file():
@@ -169,9 +189,19 @@ def _copy_weights(old: Weights, new: Weights) -> None:
         new[name][: len(array)] = array  # new tokens keep their fresh rows
 
 
-def _check_base(base: Bundle, settings: dict[str, Any]) -> None:
-    if base.config.encoder_layers:
-        raise ByhandError("--from names a translator, which cannot be trained on plain text.")
+def _check_fit(settings: dict[str, Any], base: Bundle | None, pairs: bool) -> None:
+    """Refuse settings that do not go with this kind of data, or with the model to go on from."""
+    if not pairs and (settings.get("encoder_layers") or settings.get("batch_tokens")):
+        raise ByhandError("--encoder-layers and --batch-tokens are for pairs. Add --target.")
+    if pairs and 0 in (settings.get("encoder_layers"), settings.get("batch_tokens")):
+        raise ByhandError("A translator needs --encoder-layers and --batch-tokens of at least 1.")
+    if base is None:
+        return
+    if base.source_tokenizer:
+        raise ByhandError("--from names dog, whose vocabularies serve only its own sentence.")
+    if pairs != (base.config.encoder_layers > 0):
+        kinds = "a language model, and the data is pairs", "a translator, and the data is not pairs"
+        raise ByhandError(f"--from names {kinds[not pairs]}.")
     has = {**asdict(base.config), "tokenizer": base.tokenizer.kind}
     for name in has.keys() & settings.keys():
         if settings[name] != has[name]:

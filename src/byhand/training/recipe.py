@@ -11,6 +11,7 @@ from byhand.schema import POSITIVE, check, setting
 class Recipe:
     steps: int = setting("Train for this many updates, instead of for a time.", least=1)
     batch: int = setting("Sequences in one update.", least=1)
+    batch_tokens: int = setting("For a translator: tokens of both sides in one update.", 0)
     seed: int = setting("Decides the first weights, the data order and dropout.", 0, below=2**63)
     optimizer: Literal["muon", "adamw", "adam"] = setting("The update rule.", "muon")
     lr: float = setting("The learning rate at its peak.", least=POSITIVE)
@@ -19,6 +20,10 @@ class Recipe:
     beta2: float = setting("Adam's memory of the gradient's size.", 0.99, below=1)
     weight_decay: float = setting("Shrinks the matrices by rate × this at each step.", 0.0)
     dropout: float = setting("The share of numbers to drop.", 0.0, below=1)
+    label_smoothing: float = setting("The share of a label spread over all tokens.", 0.0, below=1)
+    average: float = setting(
+        "Keep the weights' average over this last share of the run.", 0.0, below=1
+    )
     clip: float = setting("The largest norm of the gradient; 0 for no limit.", 1.0)
     accumulate: int = setting("Compute each batch in this many turns, to save memory.", 1, least=1)
     schedule: Literal["linear", "cosine", "inverse-sqrt", "constant"] = setting(

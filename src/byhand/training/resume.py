@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from byhand import builtin
-from byhand.data.corpus import Split
+from byhand.data.split import Split
 from byhand.data.streams import Shards
 from byhand.errors import ByhandError
 from byhand.schema import build, flag
 from byhand.store.folder import Bundle
-from byhand.training.job import Job
+from byhand.training.job import FILES, Job
 from byhand.training.plan import Facts, Plan, Progress
 from byhand.training.prepare import Notify, assemble, plan_for_builtin, read_data
 from byhand.training.recipe import Recipe
@@ -34,7 +34,7 @@ def same_data(job: Job, facts: Facts, notify: Notify, remedy: str) -> Split:
     except ByhandError as error:
         raise ByhandError(f"The run's data cannot be read again: {error} {remedy}") from error
     if split.digest != facts.digest:
-        names = ", ".join([*job.data, *filter(None, [job.val])])
+        names = ", ".join([*job.data, *filter(None, (getattr(job, name) for name in FILES))])
         raise ByhandError(f"The text in {names} has changed since the run began. {remedy}")
     return split
 
@@ -44,10 +44,10 @@ def resumed_plan(bundle: Bundle, folder: Path, settings: dict[str, Any], notify:
     choices = dict(bundle.training.get("choices", {}))
     remedy = f"To train this model another way, use --from {folder} with a new --out."
     began_with = {**asdict(job), **asdict(bundle.config), **asdict(recipe), **choices}
-    for name in settings.keys() - {"data", "val"}:  # data may have moved; its text is compared
+    for name in settings.keys() - {"data", *FILES}:  # data may have moved; its text is compared
         if settings[name] != began_with[name]:
             raise ByhandError(f"The run had {flag(name)} {began_with[name]}. {remedy}")
-    job = replace(job, data=settings.get("data", job.data), val=settings.get("val", job.val))
+    job = replace(job, **{name: settings[name] for name in settings.keys() & {"data", *FILES}})
     if facts.digest in builtin.BUILTINS and job.data == [facts.digest]:
         plan = replace(plan_for_builtin(facts.digest, {}), job=job, recipe=recipe, bundle=bundle)
     else:

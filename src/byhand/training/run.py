@@ -6,7 +6,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -48,10 +48,16 @@ class Observer:
 
 class Run:
     def __init__(
-        self, plan: Plan, engine: type[Plain], out: Path | None, began: float, observer: Observer
+        self,
+        plan: Plan,
+        engine: type[Plain],
+        out: Path | None,
+        began: float,
+        observer: Observer,
+        judge: Judge | None = None,
     ) -> None:
         self.plan, self.out, self.observer = plan, out, observer
-        self.progress = plan.progress
+        self.progress, self.judge = plan.progress, judge
         limit = None if self.progress.steps_fixed else float(plan.job.time or 0)
         self.clock = Clock(limit, began - self.progress.seconds)
         self.model = Transformer(plan.bundle.config)
@@ -81,7 +87,7 @@ class Run:
 
     def step(self) -> None:
         plan, progress, recipe = self.plan, self.progress, self.plan.recipe
-        parts = plan.stream.take(recipe.batch, recipe.threads * recipe.accumulate)
+        parts = plan.stream.take(recipe.threads * recipe.accumulate)
         self.loss = self.trainer.step(parts, progress.step, recipe.rate_factor(progress.step))
         self.check(self.loss)
         progress.step += 1
@@ -113,23 +119,30 @@ class Run:
 
     def measure(self) -> None:
         plan, progress, metrics = self.plan, self.progress, self.plan.bundle.metrics
-        began = time.monotonic()
+        began, readers = time.monotonic(), self.trainer.readers
         losses = {
-            name: total_loss(self.model, self.trainer.engines, self.workers, exam) / exam.tokens
+            name: total_loss(self.model, readers, self.workers, exam) / exam.tokens
             for name, exam in plan.exams.items()
         }
-        if not metrics:
-            self.clock.to_finish += time.monotonic() - began
         loss = next(iter(losses.values()))
         self.check(loss)
-        if progress.best_loss is None or loss < progress.best_loss:
-            progress.best_step, progress.best_loss = progress.step, loss
-            plan.bundle.weights.flat[:] = self.trainer.weights.flat
+        scores = self.judge(self) if self.judge and (progress.step or plan.job.from_model) else {}
+        # Until translating has been timed, it is reckoned at ten times the cost of scoring.
+        self.clock.measuring = (time.monotonic() - began) * (10 if self.judge and not scores else 1)
+        # A translator's loss can rise while its translations still improve, so chrF comes first.
+        best = progress.best_loss, progress.best_scores
+        if best[0] is None or _merit(loss, scores) > _merit(best[0], best[1]):
+            progress.best_step, progress.best_loss, progress.best_scores = (
+                progress.step,
+                loss,
+                scores,
+            )
+            plan.bundle.weights.flat[:] = self.trainer.result.flat
         row = {"step": progress.step, "tokens": progress.tokens, "seconds": self.clock.spent()}
         if metrics:
             row["train_loss"] = progress.recent_loss / (progress.step - metrics[-1]["step"])
             row["lr"] = plan.recipe.lr * plan.recipe.rate_factor(progress.step - 1)
-        metrics.append(row | losses)
+        metrics.append(row | losses | scores)
         progress.recent_loss = 0.0
         self.observer.measured(self)
 
@@ -158,11 +171,14 @@ class Run:
             "mean": optimizer.mean,
             "square": optimizer.square,
         }
+        if self.plan.recipe.average:
+            kinds["average"] = self.trainer.result
         return {f"{kind}/{name}": x for kind in kinds for name, x in kinds[kind].items()}
 
     def save(self) -> None:
         plan, progress, began = self.plan, self.progress, time.monotonic()
         progress.seconds, progress.cursor = self.clock.spent(), list(plan.stream.cursor)
+        plan.facts.left_out = max(plan.facts.left_out, plan.stream.left_out())
         plan.bundle.training = plan.record()
         try:
             if self.out:
@@ -195,3 +211,10 @@ class Run:
             yield
         finally:
             restore()
+
+
+def _merit(loss: float, scores: dict[str, float]) -> tuple[float, float]:
+    return scores.get("chrf", -1), -loss
+
+
+Judge = Callable[[Run], dict[str, float]]  # a translator's BLEU and chrF

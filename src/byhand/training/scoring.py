@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 from byhand.arrays import Batch
-from byhand.data.batches import scoring_batches, tokenize
+from byhand.data.batches import lengths_of, pair_bounds, scoring_batches, tokenize, window_bounds
+from byhand.data.corpus import pairs_in
 from byhand.data.streams import SHARD
 from byhand.data.tokenizer import UNKNOWN, Tokenizer
 from byhand.engines.plain import Plain
 from byhand.engines.workers import Workers
+from byhand.model.config import Config
 from byhand.model.transformer import Transformer
 
 
@@ -20,15 +23,22 @@ class Exam:
     batches: list[Batch]
     characters: int = 0
     unknown: Counter[str] = field(default_factory=Counter)
+    pairs: list[list[str]] = field(default_factory=list)  # for a translator: source and target
 
     @classmethod
-    def of(cls, texts: Sequence[str], tokenizer: Tokenizer, context: int) -> "Exam":
+    def of(cls, texts: Sequence[str], tokenizer: Tokenizer, config: Config) -> "Exam":
         exam = cls([], sum(map(len, texts)))
-        exam.batches += scoring_batches(
-            tokenize(texts, tokenizer, exam.unknown), tokenizer, context
-        )
-        if UNKNOWN not in tokenizer.ids:  # what is left out is not predicted either
-            exam.characters -= sum(len(piece) * count for piece, count in exam.unknown.items())
+        ids = tokenize(texts, tokenizer, exam.unknown, pairs=config.encoder_layers > 0)
+        if config.encoder_layers:
+            bounds = pair_bounds(ids, tokenizer)
+            fitting = lengths_of(bounds).max(1) <= config.context
+            bounds, exam.pairs = bounds[fitting], list(compress(pairs_in(texts), fitting))
+            exam.characters = sum(len(target) + 1 for _, target in exam.pairs)
+        else:
+            bounds = window_bounds(ids, tokenizer, config.context)
+            if UNKNOWN not in tokenizer.ids:  # what is left out is not predicted either
+                exam.characters -= sum(len(piece) * n for piece, n in exam.unknown.items())
+        exam.batches += scoring_batches(ids, bounds)
         return exam
 
     @property
@@ -36,7 +46,7 @@ class Exam:
         return sum(batch.scored for batch in self.batches)
 
 
-def exams(texts: Iterable[str], tokenizer: Tokenizer, context: int) -> Iterator[Exam]:
+def exams(texts: Iterable[str], tokenizer: Tokenizer, config: Config) -> Iterator[Exam]:
     """Text of any length, a shard at a time."""
     shard: list[str] = []
     size = 0
@@ -44,10 +54,10 @@ def exams(texts: Iterable[str], tokenizer: Tokenizer, context: int) -> Iterator[
         shard.append(text)
         size += len(text)
         if size > SHARD:
-            yield Exam.of(shard, tokenizer, context)
+            yield Exam.of(shard, tokenizer, config)
             shard, size = [], 0
     if size:
-        yield Exam.of(shard, tokenizer, context)
+        yield Exam.of(shard, tokenizer, config)
 
 
 def total_loss(model: Transformer, engines: Sequence[Plain], workers: Workers, exam: Exam) -> float:
@@ -55,6 +65,6 @@ def total_loss(model: Transformer, engines: Sequence[Plain], workers: Workers, e
 
     def share(worker: int) -> float:
         ops, batches = engines[worker], exam.batches[worker :: workers.count]
-        return sum(float(ops.array(model.loss(ops, batch, 1)).item()) for batch in batches)
+        return sum(float(ops.array(model.loss(ops, batch, mean=False)).item()) for batch in batches)
 
     return sum(workers.run(share))

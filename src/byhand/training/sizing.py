@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.data.corpus import Split
+from byhand.data.split import Split
 from byhand.data.vocabulary import BYTES
 from byhand.engines import machine
 from byhand.engines.loading import LOAD_SECONDS
+from byhand.errors import ByhandError
 from byhand.training.clock import FLAT_SHARE
 
 Settings = Mapping[str, Any]
@@ -26,22 +27,64 @@ UNIT = 2e12  # operations: the run that the rules below scale from, five seconds
 # (layers, width), from the smallest to GPT-2's. Heads are 32 wide, or 64 in a wide model.
 SHAPES = [(1, 32), (1, 64), (2, 64), (2, 96), (3, 96), (3, 128), (4, 128), (4, 160), (4, 192)]
 SHAPES += [(5, 224), (6, 256), (6, 320), (6, 384), (8, 448), (8, 512), (10, 640), (12, 768)]
+PAIR_SHAPES = [(1, 64), (2, 64), (2, 96), (2, 128), (3, 128), (4, 128), (4, 160), (4, 192)]
+PAIR_SHAPES += [(4, 256), (6, 256), (6, 384), (6, 512)]  # with as many layers in the encoder
+TEXT_DROPOUT = {12: 0.0, 50: 0.1}  # by the number of passes over the data
+PAIR_DROPOUT = {3: 0.0, 12: 0.1, 40: 0.2, 150: 0.3}
 FEED_FORWARD = 3  # times the width
 LONGEST_EXAMPLE = 512  # tokens; a longer one is cut into windows
 LEAST_SHARE = 1e8  # operations in a step, below which another thread costs more than it gives
 MOST_PASSES = 50  # over the text; later ones only memorise it
 
 
+# The default translator is one that transformers and CTranslate2 both have a class for.
+TRANSLATOR = {
+    "norm": "layer",
+    "norm_epsilon": 1e-5,
+    "positions": "sinusoidal",
+    "scale_embedding": True,
+    "activation": "relu",
+    "label_smoothing": 0.1,
+    "average": 0.05,
+}
+# Vaswani et al., "Attention Is All You Need". `choose` adds its warm-up and its learning rate.
+PAPER = TRANSLATOR | {
+    "norm_place": "post",
+    "final_norm": False,
+    "feed_forward_bias": True,
+    "optimizer": "adam",
+    "beta2": 0.98,
+    "schedule": "inverse-sqrt",
+    "dropout": 0.1,
+    "weight_decay": 0.0,
+    "clip": 0.0,
+}
+
+
 @dataclass(frozen=True)
 class Text:
-    tokens: int
-    lengths: Array | None  # of some examples, unless it is running text
+    tokens: int  # that are predicted
+    lengths: Array | None  # [examples, 1] or [pairs, 2]; None for running text
+    complete: bool = True  # the lengths are those of all the examples, and not of a sample
 
-    def window(self, context: int) -> int:
-        """The tokens in an average training sequence."""
+    @property
+    def pairs(self) -> bool:
+        return self.lengths is not None and self.lengths.shape[1] == 2
+
+    def window(self, context: int) -> float:
+        """The tokens that are predicted in an average training sequence."""
         if self.lengths is None:
             return min(context, self.tokens)
-        return math.ceil(float(np.minimum(self.lengths, context).mean()))
+        return float(np.minimum(self.lengths[:, -1], context).mean())
+
+    def read_per_predicted(self) -> float:
+        return (
+            1.0 if self.lengths is None else float(self.lengths.sum() / self.lengths[:, -1].sum())
+        )
+
+
+def design(preset: str | None, pairs: bool) -> dict[str, Any]:
+    return PAPER if preset else TRANSLATOR if pairs else {}
 
 
 def affordable_work(settings: Settings) -> float:
@@ -60,12 +103,13 @@ def vocabulary_size(split: Split, kind: str, work: float) -> int:
     """More tokens put more text into each step, but each needs enough examples to be learned."""
     if kind == "word":
         return _rounded(min(8 * math.sqrt(split.size), 8192 * work**0.3, 32768), 256)
-    if split.corpus.lines and split.corpus.size < 24 * split.corpus.documents:
+    pairs = split.corpus.kind == "pairs"
+    if split.corpus.lines and split.corpus.size < 24 * (1 + pairs) * split.corpus.documents:
         return BYTES  # names and words are best spelt out, and can then be prompted by any start
     # Text in another script needs a token for each of its letters before it can afford words.
     letters = {letter for text in split.sample(20_000) for letter in text if not letter.isascii()}
-    for_text = max(BYTES + len(letters), 1.2 * math.sqrt(split.size))
-    size = min(for_text, max(512, 1536 * work**0.2), 16384)
+    for_text = max(BYTES + len(letters), (2.5 if pairs else 1.2) * math.sqrt(split.size))
+    size = min(for_text, max(512, (2048 if pairs else 1536) * work**0.2), 16384)
     return int(size) if size < 320 else _rounded(size, 64)
 
 
@@ -79,37 +123,48 @@ def choose(
         return chosen.setdefault(name, fixed.get(name, value))
 
     # Model and text should grow together, and a small text cannot fill a large model.
-    wanted = min(180e3 * work**0.5, 800 * text.tokens**0.55)
-    layers, width = min(SHAPES, key=lambda shape: abs(math.log(_body(*shape) / wanted)))
+    wanted = min(180e3 * work**0.5, (1200 if text.pairs else 800) * text.tokens**0.55)
+    shapes = PAIR_SHAPES if text.pairs else SHAPES
+    layers, width = min(shapes, key=lambda x: abs(math.log(_body(*x, text.pairs) / wanted)))
     heads = fixed.get("heads", fixed.get("kv_heads", 1))
     layers, width = settle("layers", layers), settle("width", _rounded(width, 2 * heads))
     settle("heads", _heads(width, fixed.get("kv_heads", 1)))
     context = chosen["context"] = _context(fixed, text, work, continuing, notify)
 
-    window, cost = text.window(context), 6 * (_body(layers, width) + fixed["vocabulary"] * width)
+    window = text.window(context)
+    cost = 6 * (_body(layers, width, text.pairs) + fixed["vocabulary"] * width)  # of a token
     # Many small steps beat a few large ones, but each core needs enough rows to run at speed.
-    batch_tokens = max(1024 * max(work, 0.2) ** 0.15, 256 * fixed.get("threads", machine.cores()))
-    batch_tokens = min(batch_tokens, max(256, 6 * math.sqrt(text.tokens)))
-    sequences = fixed.get("batch", math.ceil(batch_tokens / window))
+    step_tokens = max(1024 * max(work, 0.2) ** 0.15, 256 * fixed.get("threads", machine.cores()))
+    step_tokens = min(step_tokens, max(256, (3 if text.pairs else 6) * math.sqrt(text.tokens)))
+    if "batch_tokens" in fixed:
+        step_tokens = fixed["batch_tokens"] / text.read_per_predicted()
+    sequences = fixed.get("batch", math.ceil(step_tokens / window))
     worthwhile = max(1, min(sequences, int(sequences * window * cost / LEAST_SHARE)))
     threads = fixed.get("threads", min(machine.cores(), worthwhile))
-    batch = settle("batch", _rounded(batch_tokens / window, threads))
+    step_tokens = window * settle("batch", _rounded(step_tokens / window, threads))
     settle("threads", threads)
 
-    step_tokens = batch * window
-    most_steps = max(100, (10 if continuing else MOST_PASSES) * text.tokens // step_tokens)
-    steps = settle("steps", most_steps)
+    most_passes = MOST_PASSES * (4 if text.pairs else 1) / (5 if continuing else 1)
+    fewest_steps = 600 if text.pairs and not continuing else 100
+    steps = settle("steps", max(fewest_steps, int(most_passes * text.tokens / step_tokens)))
     expected = steps if "steps" in fixed else min(steps, work * UNIT / (cost * step_tokens))
     passes = expected * step_tokens / text.tokens
 
-    muon = fixed.get("optimizer", "muon") == "muon"
-    rate = 0.02 * min(1, 96 / width) ** 0.5 if muon else 0.004 * min(1, 128 / width)
+    rate = 0.004 * min(1, 128 / width)
+    if fixed.get("optimizer", "muon") == "muon":
+        rate = (0.01 if text.pairs else 0.02) * min(1, 96 / width) ** 0.5
+    if (
+        fixed.get("schedule") == "inverse-sqrt"
+    ):  # the paper's rule, with a warm-up that fits the run
+        warmup = settle("warmup", _rounded(min(4000, expected / 8), 10))
+        rate = min(rate, (width * max(warmup, 1)) ** -0.5)
     rate = settle("lr", _two_digits(rate / (4 if continuing else 1)))
     # A text that is read many times would be learned by heart. Weight decay that makes the model
     # forget in about one pass is the best cure, but it would also erase what --from brought.
-    forgetting = 0.0 if continuing else 1.2 * step_tokens / text.tokens
+    forgetting = 0.0 if continuing else (0.25 if text.pairs else 1.2) * step_tokens / text.tokens
     settle("weight_decay", _two_digits(min(max(0.05, forgetting / rate), 0.04 / rate)))
-    settle("dropout", round(float(np.interp(passes, [12, MOST_PASSES], [0, 0.1])), 2))
+    by_passes = PAIR_DROPOUT if text.pairs else TEXT_DROPOUT
+    settle("dropout", round(float(np.interp(passes, list(by_passes), list(by_passes.values()))), 2))
 
     on_plain = expected * (step_tokens * cost / 30e9 + layers * 1e-3)  # rough seconds
     engine = settle("engine", "plain" if on_plain < LOAD_SECONDS else "fast")
@@ -123,18 +178,20 @@ def derive(settings: Settings, text: Text, split: Split) -> dict[str, Any]:
     step_tokens = settings["batch"] * text.window(settings["context"])
     held_back = sum(map(len, split.held_back)) * text.tokens / split.size
     # Scoring a token costs a third of training on one, so this gives it 3% of the time.
-    eval_every = _rounded(10 * held_back / step_tokens, 10)
-    muon = settings.get("optimizer", "muon") == "muon"
-    timed = "time" in settings
+    # Translating it, and working out BLEU and chrF, costs several times more.
+    eval_every = _rounded((60 if text.pairs else 10) * held_back / step_tokens, 10)
     derived = {
         "kv_heads": settings["heads"],
-        "feed_forward": FEED_FORWARD * settings["width"],
+        "feed_forward": (4 if settings.get("preset") else FEED_FORWARD) * settings["width"],
         "adam_lr": 1.5 * settings["lr"],
-        "warmup": 0 if muon and settings.get("schedule") != "inverse-sqrt" else 50,
-        "decay_from": settings["steps"] if timed else int(FLAT_SHARE * settings["steps"]),
+        "warmup": 0 if settings.get("optimizer", "muon") == "muon" else 50,
+        "decay_from": int(settings["steps"] * (1 if "time" in settings else FLAT_SHARE)),
         "decay_to": settings["steps"],
-        "eval_every": eval_every,
+        "eval_every": max(eval_every, 100) if text.pairs else eval_every,
     }
+    if text.pairs:
+        derived["encoder_layers"] = settings["layers"]
+        derived["batch_tokens"] = round(step_tokens * text.read_per_predicted())
     return derived | dict(settings)
 
 
@@ -142,13 +199,16 @@ def _context(
     fixed: Settings, text: Text, work: float, continuing: bool, notify: Callable[[str], None]
 ) -> int:
     if text.lengths is not None:
-        longest = int(text.lengths.max())
+        lengths = text.lengths.max(1)
+        # A translator will meet longer sentences than it saw, and a sample misses the longest.
+        longest = lengths.max() * (1.5 if text.pairs or not text.complete else 1)
         context: int = fixed.get("context", min(_rounded(longest + 8, 16), LONGEST_EXAMPLE))
-        if longer := int((text.lengths > context).sum()):
-            share = f"{longer / len(text.lengths):.1%}"
-            notify(
-                f"{share} of the examples exceed the context of {context}, and are cut in parts."
-            )
+        if longer := int((lengths > context).sum()):
+            some = f"{longer:,} of {'the' if text.complete else 'the first'} {len(lengths):,}"
+            if text.pairs and longer == len(lengths):
+                raise ByhandError(f"Every pair is longer than {context} tokens. Raise --context.")
+            fate = "pairs are left out" if text.pairs else "examples are cut in parts"
+            notify(f"{some} {fate}, because they are longer than the context of {context}.")
         return context
     usual = 64 if work < 3 or text.tokens < 100_000 else 128 if work < 60 else 256
     context = int(fixed.get("context", usual))
@@ -159,9 +219,10 @@ def _context(
     return room
 
 
-def _body(layers: int, width: int) -> int:
-    """The parameters in the blocks."""
-    return layers * (4 + 2 * FEED_FORWARD) * width**2
+def _body(layers: int, width: int, pairs: bool) -> int:
+    """The parameters in the blocks. A translator has two stacks, and attention between them."""
+    block = 4 + 2 * FEED_FORWARD
+    return layers * (2 * block + 4 if pairs else block) * width**2
 
 
 def _heads(width: int, kv_heads: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from byhand.arrays import Batch, Weights
 from byhand.engines.plain import Plain
@@ -25,34 +26,45 @@ class Trainer:
         self.engines = [engine(weights) for _ in range(workers.count)]
         self.gradients = [weights.zeros() for _ in self.engines]
         self.spares = [weights.zeros() for _ in self.engines if recipe.accumulate > 1]
+        self.loss = partial(model.loss, mean=False, smoothing=recipe.label_smoothing)
+        # What is measured and kept is a running average of the weights, or else the weights.
+        self.result = weights.copy() if recipe.average else weights
+        self.readers = (
+            [engine(self.result) for _ in self.engines] if recipe.average else self.engines
+        )
 
     def step(self, parts: Sequence[Batch], step: int, rate_factor: float) -> float:
-        """Learn from a batch that is cut into parts. Returns its loss before the update.
+        """Learn from a batch that is cut into parts. Returns its mean loss before the update.
 
         If the loss or the gradient is not finite, it returns NaN and leaves the weights alone.
         """
         count = max(1, sum(part.scored for part in parts))
-        loss = sum(self.workers.run(lambda worker: self.backpropagate(worker, parts, step, count)))
-        norm = math.sqrt(sum(self.workers.run(self.add_up)))
+        loss = sum(self.workers.run(partial(self.backpropagate, parts=parts, step=step))) / count
+        norm = math.sqrt(sum(self.workers.run(self.add_up))) / count
         if not math.isfinite(loss + norm):
             return math.nan
         clip = self.recipe.clip / norm if norm > self.recipe.clip > 0 else 1.0
-        self.workers.run(
-            lambda worker: self.optimizer.update(
-                self.engines[worker], worker, self.gradients[0], step, rate_factor, clip
-            )
-        )
+        self.workers.run(partial(self.update, step=step, factor=rate_factor, scale=clip / count))
         return loss
 
-    def backpropagate(self, worker: int, parts: Sequence[Batch], step: int, count: int) -> float:
-        """The loss of one worker's parts. Their gradient is left in that worker's array."""
+    def update(self, worker: int, step: int, factor: float, scale: float) -> None:
+        engine = self.engines[worker]
+        self.optimizer.update(engine, worker, self.gradients[0], step, factor, scale)
+        if self.recipe.average:
+            newest = 1 / (1 + self.recipe.average * step)
+            for share in self.optimizer.shares[worker]:
+                average, latest = self.result.flat[share.span], self.weights.flat[share.span]
+                engine.descend(average, latest, -newest, 1 - newest)
+
+    def backpropagate(self, worker: int, parts: Sequence[Batch], step: int) -> float:
+        """The summed loss of one worker's parts. Their gradient is left in that worker's array."""
         engine, gradient, total = self.engines[worker], self.gradients[worker], 0.0
         if worker >= len(parts):
             gradient.flat.fill(0)
         for index in range(worker, len(parts), self.workers.count):
             into = gradient if index == worker else self.spares[worker]
             dropout = self.recipe.dropout, hash((self.recipe.seed, step, index))
-            total += engine.differentiate(self.model.loss, parts[index], count, into, *dropout)
+            total += engine.differentiate(self.loss, parts[index], into, *dropout)
             if into is not gradient:
                 gradient.flat += into.flat
         return total

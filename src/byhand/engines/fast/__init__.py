@@ -7,13 +7,14 @@ the compiled kernels, or compiles them the first time.
 from collections.abc import Mapping
 from typing import ClassVar
 
+from byhand.arrays import Array, Parameter
 from byhand.engines.fast import activations, basic, positions, updates
 from byhand.engines.fast.attention import Attend
 from byhand.engines.fast.norms import Norm
 from byhand.engines.fast.replay import ReplayingTape
-from byhand.engines.fast.softmax import CrossEntropy
+from byhand.engines.fast.softmax import Loss
 from byhand.engines.plain import Plain
-from byhand.engines.tape import Op
+from byhand.engines.tape import Named, Op
 
 
 class Fast(Plain, ReplayingTape):
@@ -35,10 +36,15 @@ class Fast(Plain, ReplayingTape):
         "rotate": positions.Rotate,
         "attend": Attend,
         "dropout": basic.Dropout,
-        "cross_entropy": CrossEntropy,
+        "loss": Loss,
     }
 
     adam = staticmethod(updates.adam)
     nesterov = staticmethod(updates.nesterov)
     descend = staticmethod(updates.descend)
     add_and_measure = staticmethod(updates.add_and_measure)
+
+    def loss(
+        self, x: Named, table: Parameter, labels: Array, count: int, smoothing: float
+    ) -> Named:
+        return self.apply("loss", "loss", x, table, labels=labels, count=count, smoothing=smoothing)

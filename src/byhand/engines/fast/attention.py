@@ -14,13 +14,13 @@ from byhand.engines.fast.scratch import (
     clear,
     copy_in,
     copy_out,
-    padded,
     product,
     scratch,
     transpose,
 )
-from byhand.engines.fast.simd import LANES, choose, exp, load, maximum, spread, store
+from byhand.engines.fast.simd import LANES, choose, exp, load, maximum, spread, store, sum_of
 from byhand.engines.fast.tile import TILE_COLUMNS as BLOCK
+from byhand.engines.fast.tile import TILE_ROWS
 from byhand.ops import Visibility
 
 
@@ -43,12 +43,12 @@ class Attend(FastOp):
 
 @helper
 def block_weights(
-    weights: Matrix, keys: Matrix, queries_t: Matrix, seen: int, place: int, width: int
+    weights: Matrix, keys: Matrix, queries_t: Matrix, seen: int, rows: int, place: int, width: int
 ) -> None:
     """Softmax down each column of K Qᵀ / √d. The query in lane i sees keys 0 to place + i."""
-    product(weights, keys, queries_t, seen, width, False)
+    product(weights, keys, queries_t, seen, width, rows, False)
     scale = np.float32(1 / np.sqrt(width))
-    for lane in range(0, BLOCK, LANES):
+    for lane in range(0, rows, LANES):
         largest, total = spread(-np.inf), spread(0)
         for key in range(seen):
             scores = choose(key - place - lane, -np.inf, load(weights, key, lane))
@@ -64,9 +64,11 @@ def block_weights(
 
 
 @helper
-def softmax_backward(grad: Matrix, weights: Matrix, seen: int, scale: np.float32) -> None:
+def softmax_backward(
+    grad: Matrix, weights: Matrix, seen: int, rows: int, scale: np.float32
+) -> None:
     """Turn the gradient of the weights into that of the scores."""
-    for lane in range(0, BLOCK, LANES):
+    for lane in range(0, rows, LANES):
         average = spread(0)
         for key in range(seen):
             average += load(weights, key, lane) * load(grad, key, lane)
@@ -74,8 +76,40 @@ def softmax_backward(grad: Matrix, weights: Matrix, seen: int, scale: np.float32
             above = load(grad, key, lane) - average
             store(load(weights, key, lane) * above * scale, grad, key, lane)
     # The last tile reaches past the keys seen. Those rows must add nothing to the sums.
-    clear(weights, seen, padded(seen))
-    clear(grad, seen, padded(seen))
+    clear(weights, seen, seen + -seen % TILE_ROWS)
+    clear(grad, seen, seen + -seen % TILE_ROWS)
+
+
+@helper
+def attend_once(
+    query: Matrix,
+    chances: Matrix,
+    keys: Matrix,
+    values: Matrix,
+    start: int,
+    count: int,
+    left: int,
+    width: int,
+) -> None:
+    """Replace a single query by its output. In decoding, a block would be nearly all empty."""
+    largest, totals = np.float32(-np.inf), spread(0)
+    for key in range(count):
+        products = spread(0)
+        for column in range(0, width, LANES):
+            products += load(query, 0, column) * load(keys, start + key, left + column)
+        chances[0, key] = sum_of(products)
+        largest = max(largest, chances[0, key])
+    scale = np.float32(1 / np.sqrt(width))
+    for key in range(0, count, LANES):
+        numerators = choose(count - key, exp((load(chances, 0, key) - largest) * scale), 0)
+        store(numerators, chances, 0, key)
+        totals += numerators
+    total = sum_of(totals) if count else np.float32(1)
+    for column in range(0, width, LANES):
+        mixed = spread(0)
+        for key in range(count):
+            mixed += load(values, start + key, left + column) * chances[0, key]
+        store(mixed / total, query, 0, column)
 
 
 @helper
@@ -103,10 +137,21 @@ def attend(
     longest = most(key_lengths)
     head_keys, head_values = scratch(longest, width), scratch(longest, width)
     block, queries_t = scratch(BLOCK, width), scratch(width, BLOCK)
-    weights = scratch(longest, BLOCK)
+    weights, chances = scratch(longest, BLOCK), scratch(1, longest)
+    clear(output, query_starts[-1] + query_lengths[-1], len(output))  # rows of no sequence
     for sequence in range(len(query_starts)):
         asking, asked = query_lengths[sequence], key_lengths[sequence]
         for head in range(heads):
+            if asking == 1:
+                row, start, left = (
+                    query_starts[sequence],
+                    key_starts[sequence],
+                    head // group * width,
+                )
+                copy_in(block, queries, row, 1, head, width)
+                attend_once(block, chances, keys, values, start, asked, left, width)
+                copy_out(block, output, row, 1, head, width)
+                continue
             if head % group == 0:
                 copy_in(head_keys, keys, key_starts[sequence], asked, head // group, width)
                 copy_in(head_values, values, key_starts[sequence], asked, head // group, width)
@@ -116,8 +161,8 @@ def attend(
                 seen = min(asked, place + rows)
                 copy_in(block, queries, row, rows, head, width)
                 transpose(queries_t, block, rows, width)
-                block_weights(weights, head_keys, queries_t, seen, place, width)
-                product(block, weights.T, head_values, rows, seen, False)
+                block_weights(weights, head_keys, queries_t, seen, rows, place, width)
+                product(block, weights.T, head_values, rows, seen, width, False)
                 copy_out(block, output, row, rows, head, width)
 
 
@@ -144,6 +189,9 @@ def attend_backward(
     block, queries_t = scratch(BLOCK, width), scratch(width, BLOCK)
     incoming, incoming_t = scratch(BLOCK, width), scratch(width, BLOCK)
     weights, grad_scores = scratch(longest, BLOCK), scratch(longest, BLOCK)
+    clear(grad_queries, query_starts[-1] + query_lengths[-1], len(grad_queries))
+    clear(grad_keys, key_starts[-1] + key_lengths[-1], len(grad_keys))
+    clear(grad_values, key_starts[-1] + key_lengths[-1], len(grad_values))
     for sequence in range(len(query_starts)):
         asking, asked, start = query_lengths[sequence], key_lengths[sequence], key_starts[sequence]
         for head in range(heads):
@@ -160,12 +208,12 @@ def attend_backward(
                 copy_in(incoming, grad, row, rows, head, width)
                 transpose(queries_t, block, rows, width)
                 transpose(incoming_t, incoming, rows, width)
-                block_weights(weights, head_keys, queries_t, seen, place, width)
-                product(values_sum, weights, incoming, seen, rows, True)
-                product(grad_scores, head_values, incoming_t, seen, width, False)
-                softmax_backward(grad_scores, weights, seen, scale)
-                product(keys_sum, grad_scores, block, seen, rows, True)
-                product(block, grad_scores.T, head_keys, rows, seen, False)
+                block_weights(weights, head_keys, queries_t, seen, rows, place, width)
+                product(values_sum, weights, incoming, seen, rows, width, True)
+                product(grad_scores, head_values, incoming_t, seen, width, rows, False)
+                softmax_backward(grad_scores, weights, seen, rows, scale)
+                product(keys_sum, grad_scores, block, seen, rows, width, True)
+                product(block, grad_scores.T, head_keys, rows, seen, width, False)
                 copy_out(block, grad_queries, row, rows, head, width)
             if head % group == group - 1:
                 copy_out(keys_sum, grad_keys, start, asked, head // group, width)

@@ -4,7 +4,7 @@ import numpy as np
 
 from byhand.arrays import Array
 from byhand.engines.fast.jit import Indices, Matrix, Row, Unsigned, Words, helper, kernel
-from byhand.engines.fast.replay import FastOp
+from byhand.engines.fast.replay import FastOp, ReplayingTape
 from byhand.engines.fast.simd import LANES, load, store
 from byhand.engines.plain import basic, dropout
 
@@ -58,14 +58,14 @@ class Linear(FastOp):
         return grad_x, grad_weight, grad_bias
 
 
-class Unembed(FastOp):
+class Unembed(basic.Unembed):
+    """For decoding. Training never needs all the logits, and goes through `Loss`."""
+
+    tape: ReplayingTape
+
     def forward(self, x: Array, table: Array) -> Array:
         self.x, self.table = x, table
-        return self.tape.matmul(x, table.T, self.empty(len(x), len(table)))
-
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        grad_table = self.tape.matmul(grad.T, self.x, self.gradient_for(1, self.table.shape))
-        return self.tape.matmul(grad, self.table, self.empty(*self.x.shape)), grad_table
+        return self.tape.matmul(x, table.T, self.tape.buffers.empty((len(x), len(table))))
 
 
 class Add(FastOp, basic.Add):

@@ -13,7 +13,7 @@ import numpy as np
 from byhand.arrays import Array
 from byhand.engines.fast import Fast
 from byhand.engines.fast.jit import Matrix, helper, kernel
-from byhand.engines.fast.simd import LANES, choose, load, pair_up, spread, store
+from byhand.engines.fast.simd import LANES, choose, load, pair_up, spread, store, transpose_square
 from byhand.engines.fast.tile import TILE_COLUMNS, TILE_ROWS, tile_of_pairs
 from byhand.engines.plain.updates import NEWTON_SCHULZ, ROUNDS
 
@@ -23,12 +23,12 @@ HEIGHT = 256  # rows in one pass, so that those of the left matrix stay in the s
 
 
 class FastBfloat16(Fast):
-    def matmul(self, left: Array, right: Array, output: Array) -> Array:
+    def matmul(self, left: Array, right: Array, output: Array, add: bool = False) -> Array:
         if not self.learning:  # evaluation and decoding keep float32
-            return super().matmul(left, right, output)
+            return super().matmul(left, right, output, add)
         flipped = [not x.flags.c_contiguous for x in (left, right)]
         stored = [x.T if flip else x for x, flip in zip((left, right), flipped, strict=True)]
-        self.run(multiply, output, *stored, *flipped, self.room_for(right.shape[1]))
+        self.run(multiply, output, *stored, *flipped, add, self.room_for(right.shape[1]))
         return output
 
     def orthogonalise(self, matrices: Array) -> Array:
@@ -97,9 +97,15 @@ def panel_product(
 
 @kernel
 def multiply(
-    output: Matrix, left: Matrix, right: Matrix, flip_left: bool, flip_right: bool, room: Matrix
+    output: Matrix,
+    left: Matrix,
+    right: Matrix,
+    flip_left: bool,
+    flip_right: bool,
+    add: bool,
+    room: Matrix,
 ) -> None:
-    """output = left @ right, with either factor transposed first."""
+    """output = left @ right, or += if `add`, with either factor transposed first."""
     rows, columns = output.shape
     inner = len(left) if flip_left else left.shape[1]
     edge, room = room[:TILE_ROWS], room[TILE_ROWS:]
@@ -110,14 +116,15 @@ def multiply(
     for start in range(0, inner, 2 * DEPTH):
         terms = min(2 * DEPTH, inner - start)
         half = (terms + 1) // 2
-        by_row = left_room[: HEIGHT // TILE_COLUMNS * half].reshape(HEIGHT, half)
+        stride = half + -half % LANES
+        by_row = left_room[: HEIGHT // TILE_COLUMNS * stride].reshape(HEIGHT, stride)
         if flip_right:
             for column in range(0, columns, TILE_COLUMNS):
                 pack_rows(by_row, right, column, min(TILE_COLUMNS, columns - column), start, terms)
                 first = column // TILE_COLUMNS * half
-                for k in range(half):
-                    for c in range(TILE_COLUMNS):
-                        right_room[first + k, c] = by_row[c, k]
+                for k in range(0, half, LANES):  # a spill past `half` is overwritten, or unused
+                    for c in range(0, TILE_COLUMNS, LANES):
+                        transpose_square(right_room, first + k, c, by_row, c, k)
         else:
             pack_columns(right_room, right, 0, columns, start, terms)
         for top in range(0, rows, HEIGHT):
@@ -130,12 +137,16 @@ def multiply(
                 first = column // TILE_COLUMNS * half
                 panel = right_room[first : first + half]
                 if not flip_left:
-                    panel_product(output, top, height, column, by_row, panel, start > 0, edge)
+                    panel_product(
+                        output, top, height, column, by_row, panel, add or start > 0, edge
+                    )
                     continue
                 for row in range(0, height, TILE_COLUMNS):
                     first = row // TILE_COLUMNS * half
                     some, count = left_room[first : first + half].T, min(TILE_COLUMNS, height - row)
-                    panel_product(output, top + row, count, column, some, panel, start > 0, edge)
+                    panel_product(
+                        output, top + row, count, column, some, panel, add or start > 0, edge
+                    )
 
 
 @kernel
@@ -145,7 +156,7 @@ def newton_schulz(x: Matrix, spare: Matrix, gram: Matrix, factor: Matrix, room: 
     grams, factors = gram.reshape(-1), factor.reshape(-1)
     for done in range(ROUNDS):
         source, result = (spare, x) if done % 2 else (x, spare)
-        multiply(gram, source, source, not wide, wide, room)
+        multiply(gram, source, source, not wide, wide, False, room)
         size = 1.0
         if done == 0:
             squares = 0.0
@@ -154,14 +165,22 @@ def newton_schulz(x: Matrix, spare: Matrix, gram: Matrix, factor: Matrix, room: 
             size = np.sqrt(squares) + 1e-30
             for cell in range(len(grams)):
                 grams[cell] *= np.float32(1 / size)
-        multiply(factor, gram, gram, False, False, room)
+        multiply(factor, gram, gram, False, False, False, room)
         shrink = np.float32(1 / np.sqrt(size))
         a, b, c = A * shrink, B * shrink, C * shrink
         for cell in range(len(grams)):
             factors[cell] = b * grams[cell] + c * factors[cell]
         for cell in range(len(factor)):
             factor[cell, cell] += a
-        multiply(result, factor if wide else source, source if wide else factor, False, False, room)
+        multiply(
+            result,
+            factor if wide else source,
+            source if wide else factor,
+            False,
+            False,
+            False,
+            room,
+        )
     if ROUNDS % 2:
         cells, results = x.reshape(-1), spare.reshape(-1)
         for cell in range(len(cells)):

@@ -13,9 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from byhand.arrays import Array, Batch, Parameter, Weights
+from byhand.arrays import IGNORED, Array, Batch, Parameter, Sequences, Tokens, Weights
 from byhand.engines.fast.buffers import Buffers, unwatched
 from byhand.engines.tape import Loss, Named, Op, Tape
+
+MOST_PROGRAMS = 64
+ROUNDING = 32  # rows
 
 Call = tuple[Callable[..., Any], list[Any]]
 
@@ -37,10 +40,12 @@ class ReplayingTape(Tape):
         self.programs: dict[object, Program | None] = {}
 
     def differentiate(
-        self, loss: Loss, batch: Batch, count: int, into: Weights, dropout: float, seed: int
+        self, loss: Loss, batch: Batch, into: Weights, dropout: float, seed: int
     ) -> float:
+        """For a replay to be right, `loss` may use the batch only by passing its arrays to ops."""
+        batch = _rounded(batch)
         arrays = batch.arrays()
-        key = loss, count, id(into), dropout, *map(len, arrays)
+        key = loss, id(into), dropout, *map(len, arrays)
         if program := self.programs.get(key):
             self.seed[0] = seed % 2**32
             for place, array in zip(program.inputs, arrays, strict=True):
@@ -49,14 +54,14 @@ class ReplayingTape(Tape):
                 function(*arguments)
             return float(program.loss.item())
         if key not in self.programs:  # a shape may never come again; note it down if it does
-            if len(self.programs) < 64:
+            if len(self.programs) < MOST_PROGRAMS:
                 self.programs[key] = None
-            return super().differentiate(loss, batch, count, into, dropout, seed)
+            return super().differentiate(loss, batch, into, dropout, seed)
         batch, self.calls = copy.deepcopy(batch), []
         try:
-            value = super().differentiate(loss, batch, count, into, dropout, seed)
+            value = super().differentiate(loss, batch, into, dropout, seed)
             if self.calls:
-                self.programs[key] = Program(batch.arrays(), self.calls, self.loss.value)
+                self.programs[key] = Program(batch.arrays(), self.calls, self.origin.value)
         finally:
             self.calls = None
         return value
@@ -76,8 +81,12 @@ class ReplayingTape(Tape):
             kept = [unwatched(x) if isinstance(x, np.ndarray) else x for x in arguments]
             self.calls.append((function, kept))
 
-    def matmul(self, left: Array, right: Array, output: Array) -> Array:
-        self.run(np.matmul, left, right, output)
+    def matmul(self, left: Array, right: Array, output: Array, add: bool = False) -> Array:
+        """output = left @ right, or += if `add`."""
+        product = self.buffers.empty(output.shape) if add else output
+        self.run(np.matmul, left, right, product)
+        if add:
+            self.run(np.add, output, product, output)
         return output
 
     def receive(self, name: str, sender: Op, grad: Array) -> None:
@@ -86,6 +95,24 @@ class ReplayingTape(Tape):
             self.run(np.add, earlier, grad, total)
             grad = total
         self.grads[name] = grad
+
+
+def _rounded(batch: Batch) -> Batch:
+    """A few idle rows at the end make batches of unequal examples come in only a few shapes.
+
+    The rows belong to no sequence and have no label, so they change no result.
+    """
+
+    def filled(array: Array, value: int = 0) -> Array:
+        return np.concatenate([array, np.full(-len(array) % ROUNDING, value)])
+
+    def tokens(part: Tokens) -> Tokens:
+        sequences = Sequences(filled(part.sequences.lengths))
+        sequences.positions = filled(part.sequences.positions)
+        return Tokens(filled(part.ids), sequences)
+
+    source = batch.source and tokens(batch.source)
+    return Batch(tokens(batch.inputs), filled(batch.labels, IGNORED), source)
 
 
 class FastOp(Op):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from byhand.engines.fast.jit import Matrix, helper
-from byhand.engines.fast.simd import LANES, load, spread, store
-from byhand.engines.fast.tile import TILE_COLUMNS, TILE_ROWS, tile
+from byhand.engines.fast.simd import LANES, choose, load, spread, store, transpose_square
+from byhand.engines.fast.tile import TILE_COLUMNS, TILE_ROWS, narrow_tile, tile
 
 
 @helper
@@ -18,37 +18,40 @@ def scratch(rows: int, columns: int) -> Matrix:
 
 
 @helper
-def product(output: Matrix, left: Matrix, right: Matrix, rows: int, inner: int, add: bool) -> None:
-    """output[:rows] = left[:rows, :inner] @ right[:inner], or += if `add`. `left` may be a .T"""
+def product(
+    output: Matrix, left: Matrix, right: Matrix, rows: int, inner: int, columns: int, add: bool
+) -> None:
+    """output[:rows, :columns] = left[:rows, :inner] @ right[:inner], or +=. `left` may be a .T"""
     for row in range(0, rows, TILE_ROWS):
-        for column in range(0, output.shape[1], TILE_COLUMNS):
-            tile(output, row, column, left, row, right, column, inner, add)
+        for column in range(0, columns, TILE_COLUMNS):
+            if columns - column > LANES:
+                tile(output, row, column, left, row, right, column, inner, add)
+            else:
+                narrow_tile(output, row, column, left, row, right, column, inner, add)
 
 
 @helper
 def copy_in(part: Matrix, whole: Matrix, first_row: int, rows: int, head: int, width: int) -> None:
     """Copy one head's columns of some rows into a scratch matrix."""
-    heads = whole.shape[1] // width
-    by_head = whole.reshape(-1, width)
     for row in range(rows):
         for column in range(0, width, LANES):
-            store(load(by_head, (first_row + row) * heads + head, column), part, row, column)
+            numbers = load(whole, first_row + row, head * width + column)
+            store(choose(width - column, numbers, 0), part, row, column)
 
 
 @helper
 def copy_out(part: Matrix, whole: Matrix, first_row: int, rows: int, head: int, width: int) -> None:
-    heads = whole.shape[1] // width
-    by_head = whole.reshape(-1, width)
+    """A last vector may spill into the next head's columns, so go through the heads in order."""
     for row in range(rows):
         for column in range(0, width, LANES):
-            store(load(part, row, column), by_head, (first_row + row) * heads + head, column)
+            store(load(part, row, column), whole, first_row + row, head * width + column)
 
 
 @helper
 def transpose(output: Matrix, x: Matrix, rows: int, columns: int) -> None:
-    for row in range(rows):
-        for column in range(columns):
-            output[column, row] = x[row, column]
+    for row in range(0, rows, LANES):
+        for column in range(0, columns, LANES):
+            transpose_square(output, column, row, x, row, column)
 
 
 @helper

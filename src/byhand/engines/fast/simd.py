@@ -121,6 +121,28 @@ def store(builder: Any, value: Any, array: Any, *index: Any) -> None:
             call_llvm(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
 
 
+@_instruction(types.none)
+def transpose_square(
+    builder: Any, output: Any, to_row: Any, to_column: Any, x: Any, row: Any, column: Any
+) -> None:
+    """Transpose a LANES × LANES square of x into the output. Both must hold all of it."""
+
+    def places(array: Any, top: Any, left: Any) -> list[Any]:
+        return [
+            _address(builder, array, (builder.add(top, top.type(n)), left))[0] for n in range(LANES)
+        ]
+
+    half, vectors = LANES // 2, [builder.load(place, align=4) for place in places(x, row, column)]
+    shuffles = [
+        _INTS([first + n // 2 + n % 2 * LANES for n in range(LANES)]) for first in (0, half)
+    ]
+    for _ in range(half.bit_length()):  # log₂ LANES perfect shuffles are a transpose
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [builder.shuffle_vector(*pair, order) for pair in pairs for order in shuffles]
+    for vector, place in zip(vectors, places(output, to_row, to_column), strict=True):
+        builder.store(vector, place, align=4)
+
+
 @_instruction(_vector)
 def spread(builder: Any, value: Any) -> Vector:
     """The same number in every lane."""

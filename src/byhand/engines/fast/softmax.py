@@ -17,41 +17,59 @@ from byhand.engines.fast.simd import (
     sum_of,
 )
 
+PIECE = 1 << 20  # logits held at a time
 
-class CrossEntropy(FastOp):
-    def forward(self, logits: Array, labels: Array, count: int) -> Array:
-        loss, self.grad_logits = self.empty(1, 1), self.empty(*logits.shape)
-        self.run(cross_entropy, loss, self.grad_logits, logits, labels, 1 / count)
+
+class Loss(FastOp):
+    """The output layer and the loss, forward and backward, a few rows at a time."""
+
+    def forward(self, x: Array, table: Array, labels: Array, count: int, smoothing: float) -> Array:
+        tape, loss = self.tape, self.empty(1, 1)
+        if tape.learning:
+            self.grads = self.empty(*x.shape), self.empty(*table.shape)
+        pieces = min(-(-len(x) * len(table) // PIECE), -(-len(x) // 256))
+        rows = -(-len(x) // pieces // 32) * 32
+        for start in range(0, len(x), rows):
+            some, later = slice(start, start + rows), start > 0
+            logits = tape.matmul(x[some], table.T, self.empty(len(x[some]), len(table)))
+            self.run(cross_entropy, loss, logits, labels[some], 1 / count, smoothing, later)
+            if tape.learning:
+                tape.matmul(logits, table, self.grads[0][some])
+                tape.matmul(logits.T, x[some], self.grads[1], add=later)
         return loss
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
-        if self.name != self.tape.loss.name:  # else the gradient coming in is 1
-            self.run(np.multiply, self.grad_logits, grad, self.grad_logits)
-        return (self.grad_logits,)
+        if self.name == self.tape.origin.name:  # then the gradient coming in is 1
+            return self.grads
+        return tuple(self.computed(np.multiply, own, grad) for own in self.grads)
 
 
 @kernel
 def cross_entropy(
-    mean: Matrix, grad: Matrix, logits: Matrix, labels: Indices, share: float
+    result: Matrix, logits: Matrix, labels: Indices, share: float, smoothing: float, add: bool
 ) -> None:
+    """The loss. The logits are replaced by their gradient."""
     rows, width = logits.shape
-    loss = 0.0
+    loss, evenly = 0.0, smoothing / np.float32(width)
     for row in range(rows):
-        peaks, totals = spread(-np.inf), spread(0)
-        for column in range(0, width, LANES):
-            peaks = maximum(peaks, choose(width - column, load(logits, row, column), -np.inf))
-        largest = largest_of(peaks)
-        for column in range(0, width, LANES):
-            numerators = choose(width - column, exp(load(logits, row, column) - largest), 0)
-            store(numerators, grad, row, column)
-            totals += numerators
-        total, label = sum_of(totals), labels[row]
+        label = labels[row]
         if not IGNORED <= label < width:
             raise IndexError("A label is outside the vocabulary.")
-        factor = np.float32(0) if label == IGNORED else share / total
+        peaks, sums, totals = spread(-np.inf), spread(0), spread(0)
         for column in range(0, width, LANES):
-            store(load(grad, row, column) * factor, grad, row, column)
+            scores = load(logits, row, column)
+            peaks, sums = maximum(peaks, choose(width - column, scores, -np.inf)), sums + scores
+        largest = largest_of(peaks)
+        wanted = (1 - np.float64(smoothing)) * logits[row, label] + evenly * sum_of(sums)
+        for column in range(0, width, LANES):
+            numerators = choose(width - column, exp(load(logits, row, column) - largest), 0)
+            store(numerators, logits, row, column)
+            totals += numerators
+        total, weight = sum_of(totals), np.float32(0) if label == IGNORED else share
+        factor = weight / total
+        for column in range(0, width, LANES):
+            store(load(logits, row, column) * factor - evenly * weight, logits, row, column)
         if label != IGNORED:
-            grad[row, label] -= share
-            loss += np.log(total) + np.float64(largest - logits[row, label])
-    mean[0, 0] = loss * share
+            logits[row, label] -= (np.float32(1) - smoothing) * share
+            loss += np.log(np.float64(total)) + largest - wanted
+    result[0, 0] = loss * share + (result[0, 0] if add else 0)

@@ -15,14 +15,16 @@ TILE_ROWS, TILE_COLUMNS = LANES // 2, 2 * LANES
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
-def _make_tile(multiply_add: Callable[[Any, Any, Any, Any], Any]) -> Callable[..., None]:
+def _make_tile(
+    multiply_add: Callable[[Any, Any, Any, Any], Any], width: int
+) -> Callable[..., None]:
     """tile(output, row, column, left, left_row, right, right_column, inner, add) computes
 
     for k in range(inner):
         for r in range(TILE_ROWS):
             output[row + r, column:] += left[left_row + r, k] * right[k, right_column:]
 
-    over TILE_COLUMNS columns, starting from zero unless `add`.
+    over `width` columns, starting from zero unless `add`.
     """
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -39,7 +41,7 @@ def _make_tile(multiply_add: Callable[[Any, Any, Any, Any], Any]) -> Callable[..
         def plus(index: Any, offset: int) -> Any:
             return builder.add(index, index.type(offset))
 
-        rows, columns = range(TILE_ROWS), range(0, TILE_COLUMNS, LANES)
+        rows, columns = range(TILE_ROWS), range(0, width, LANES)
         places = {(r, c): vector(0, plus(row, r), plus(column, c)) for r in rows for c in columns}
         sums = {key: cgutils.alloca_once_value(builder, _FLOATS(None)) for key in places}
         with builder.if_then(add):
@@ -87,5 +89,6 @@ def _in_bfloat16_pairs(builder: Any, total: Any, left: Any, right: Any) -> Any:
     return call_llvm(builder, "x86.avx512bf16.dpbf16ps.512", _FLOATS, total, *halves)
 
 
-tile = _make_tile(_in_float32)
-tile_of_pairs = _make_tile(_in_bfloat16_pairs)
+tile = _make_tile(_in_float32, TILE_COLUMNS)
+narrow_tile = _make_tile(_in_float32, LANES)
+tile_of_pairs = _make_tile(_in_bfloat16_pairs, TILE_COLUMNS)

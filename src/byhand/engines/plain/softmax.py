@@ -6,10 +6,11 @@ import numpy as np
 
 from byhand.arrays import IGNORED, Array
 from byhand.engines.plain.basic import one_hot
+from byhand.engines.plain.norms import row_mean
 from byhand.engines.tape import Op
 
 SAFE_EXPONENT = 30  # within this, eˣ is far from overflow and underflow, even in float32
-MASKED = -1e9  # stands for −∞, which JSON and spreadsheets cannot hold; its exp is exactly 0
+MASKED = -1e30  # stands for −∞, which JSON and spreadsheets cannot hold; its exp is exactly 0
 
 
 def is_masked(scores: Any) -> Any:
@@ -30,22 +31,26 @@ def exponentials(op: Op, scores: Array) -> tuple[Array, Array, Array]:
 
 
 class CrossEntropy(Op):
-    def forward(self, logits: Array, labels: Array, count: int) -> Array:
+    def forward(self, logits: Array, labels: Array, count: int, smoothing: float) -> Array:
         exponents, numerators, total = exponentials(self, logits)
         self.probabilities = self.step("probabilities", numerators / total)
-        self.labels, self.count = labels, self.term("n", count)
+        self.labels, self.count, self.smoothing = labels, self.term("n", count), smoothing
         at_labels = np.arange(len(labels))[:, None], labels[:, None]
         right = self.term("p(label)", self.probabilities[at_labels])
         if (right > 1e-30).all():
             losses = -np.log(right)
         else:  # the same, for a probability that is too small to hold
             losses = np.log(total) - self.term("exponent(label)", exponents[at_labels])
+        if smoothing:
+            losses = (1 - smoothing) * losses + smoothing * (np.log(total) - row_mean(exponents))
         losses = self.step("by_position", self.without_ignored(losses))
         loss: Array = losses.sum(0, keepdims=True) / self.count
         return loss
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         wanted = one_hot(self.labels, self.probabilities.shape[1], grad.dtype)
+        if self.smoothing:
+            wanted = (1 - self.smoothing) * wanted + self.smoothing / wanted.shape[1]
         error = self.probabilities - self.term("one_hot(label)", wanted)
         return (self.without_ignored(grad * error / self.count),)
 

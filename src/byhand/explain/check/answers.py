@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from byhand.arrays import IGNORED, Array
-from byhand.engines.plain.softmax import MASKED, is_masked
+from byhand.engines.plain.softmax import MASKED
 from byhand.errors import ByhandError
 from byhand.explain.passes import visible
 from byhand.explain.step import Step
@@ -190,8 +190,8 @@ def _number(step: Step, cell: Any, row: int, column: int) -> Decimal:
         number = Decimal(str(cell).replace("−", "-").replace("∞", "inf"))
     except InvalidOperation:
         number = Decimal("nan")
-    if not number.is_nan() and is_masked(float(number)):
-        return Decimal(int(MASKED))
+    if not number.is_nan() and number <= -1e9:
+        return Decimal(MASKED)  # people write −∞, or some huge number for it
     if not number.is_finite() or abs(number) > 1e100:
         wanted = "a token of the vocabulary" if step.vocabulary else "a number such as -0.25"
         raise ByhandError(f"{where} is {str(cell)[:40]!r}, which is not {wanted}.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from byhand.model.config import Config
 
-BOX_WIDTH, BOX_HEIGHT, GAP, TOWER = 104, 28, 14, 136
+BOX_WIDTH, BOX_HEIGHT, GAP, TOWER = 104, 26, 20, 136
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ def _tower(drawing: Diagram, config: Config, stack: str, layers: int, x: int) ->
         return drawing.boxes[-1]
 
     for layer in range(layers):
-        top = drawing.boxes[-1].y + BOX_HEIGHT + GAP
+        top = drawing.boxes[-1].y + BOX_HEIGHT + 16
         for index, (part, label) in enumerate(sublayers.items()):
-            box = follow(f"{stack}.{layer}.{part}", label, GAP if index else 2 * GAP + 4)
-            around = f"H{x + BOX_WIDTH + 5} v{BOX_HEIGHT + 12} H{middle}"
-            drawing.paths.append(("residual", f"M{middle} {box.y - 8} {around}"))
-        height = box.y + BOX_HEIGHT + 8 - top
+            box = follow(f"{stack}.{layer}.{part}", label, GAP if index else GAP + 20)
+            around = f"H{x + BOX_WIDTH + 5} v{BOX_HEIGHT + 14} H{middle}"
+            drawing.paths.append(("residual", f"M{middle} {box.y - 9} {around}"))
+        height = box.y + BOX_HEIGHT + 10 - top
         drawing.layers.append(Box("", f"layer {layer}", x - 6, top, BOX_WIDTH + 16, height))
     if config.final_norm:
         follow(f"{stack}.final_norm", "final norm", GAP + 8)

@@ -9,7 +9,6 @@ import numpy as np
 import xlsxwriter
 from xlsxwriter.utility import xl_range, xl_range_abs, xl_rowcol_to_cell
 
-from byhand.engines.plain.softmax import MASKED
 from byhand.errors import ByhandError
 from byhand.explain.descriptions import title_of
 from byhand.explain.formula import Apply, Cell, Fold, Index, at
@@ -68,7 +67,7 @@ class Sheets:
     def __init__(self, book: Any, steps: list[Step], decimals: int) -> None:
         self.book = book
         digits = "0." + "0" * decimals
-        number = {"num_format": f'[<={MASKED / 10:.0f}]"−∞";{digits}', "align": "right"}
+        number = {"num_format": f'[<=-1000000000]"−∞";{digits}', "align": "right"}
         looks: dict[str, dict[str, Any]] = {
             "title": {"bold": True, "font_size": 14, "font_color": "#5b3fd4"},
             "name": {"bold": True},

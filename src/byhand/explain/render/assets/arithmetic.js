@@ -35,7 +35,9 @@ class Working {
     const index = [step.rows.indexOf(row), step.columns.indexOf(column)];
     const value = step.values[index[0] * step.columns.length + index[1]];
     const lines = [element("div", {}, "= ", element("b", {}, figure(value)))];
-    if (step.formula) lines.unshift(element("div", {}, "= ", this.write(step.formula, index).parts));
+    const written = step.formula && this.write(step.formula, index).parts;
+    if (written instanceof Element) lines[0].replaceChildren("= ", written, element("small", {}, ` from ${written.title}`));
+    else if (written) lines.unshift(element("div", {}, "= ", written));
     const note = this.folded ? `The last term stands for ${this.folded.toLocaleString("en")} more.` : "";
     this.node = element("div", { class: "working" }, element("small", {}, `${placeOf(step, row, column)}. ${note}`), lines);
   }

@@ -26,7 +26,7 @@ function excerpt(step, use) {
   if (!step.rows?.includes(row) || !step.columns.includes(column)) {
     return [heading, element("small", {}, `From ${placeOf(step, row, column)}, which this page does not show.`)];
   }
-  const part = table(step, around(step.rows, row, 8), around(step.columns, column, 8));
+  const part = table(step, around(step.rows, row, 8), around(step.columns, column, step.shape[1] > 8 ? 6 : 8));
   light(part, use);
   return [heading, part];
 }

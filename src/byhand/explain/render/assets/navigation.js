@@ -51,7 +51,7 @@ function enter(section, steps) {
     box.classList.toggle("absent", !target);
     box.setAttribute("href", `#${target?.id}`);
   }
-  const item = ({ id }) => element("li", {}, element("a", { href: `#${id}` }, id.replace(`${part}.`, "")));
+  const item = ({ id }) => element("li", {}, element("a", { href: `#${id}` }, id.replaceAll(`${part}.`, "").replace(/^grad\./, "∇").replace(/(en|de)coder\./g, "")));
   byId("nearby").replaceChildren(...steps.map(item));
   map.querySelector("svg [aria-current]")?.scrollIntoView({ block: "nearest" });
 }

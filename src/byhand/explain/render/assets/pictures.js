@@ -25,8 +25,8 @@ function drawNextTokens(positions) {
         "a",
         { class: right ? "chance right" : "chance", title: right ? "The token that really follows" : "", ...linkIfShown("probabilities", row, id) },
         element("bdi", {}, token),
-        element("i", { style: `width: ${100 * chance}%` }),
         percent(chance) + (right ? " ✓" : ""),
+        element("i", { style: `width: ${100 * chance}%` }),
       );
     bars.replaceChildren(...positions[row].bars.map(bar));
   }

@@ -1,0 +1,68 @@
+"""Run a translator for a user: on all cores, with progress, and with a word on any mishap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from byhand.decoding.beam import Search
+from byhand.decoding.quality import Quality
+from byhand.decoding.translate import Mishaps, Translation, Translator
+from byhand.engines.machine import cores
+from byhand.engines.workers import Workers
+from byhand.errors import ByhandError
+from byhand.terminal.tally import Tally
+from byhand.terminal.text import note
+from byhand.training.run import Run
+
+if TYPE_CHECKING:
+    from byhand.api.model import Model
+
+AT_A_TIME = 2000  # sentences: enough to batch by length, few enough to keep output coming
+
+
+def translations(
+    model: Model, sentences: Iterable[str], search: Search, total: int | None = None
+) -> Iterator[list[Translation]]:
+    if not model.translates:
+        raise ByhandError(f"{model.name} is a language model. Use generate.")
+    waiting = iter(sentences)
+    some = list(islice(waiting, AT_A_TIME))
+    workers = Workers(cores() if len(some) * search.beam > 64 else 1)
+    tokens = sum(map(len, some)) * search.beam
+    engines = [model.ops(tokens, passes=30) for _ in range(workers.count)]
+    translator = Translator(model.transformer, model.bundle, engines, workers, search)
+    with Tally("Translated", total) as tally:
+        while some:
+            with workers:
+                found = translator.translate(some)
+            yield from found
+            tally.add(len(some))
+            some = list(islice(waiting, AT_A_TIME))
+    _report(model, translator.mishaps)
+
+
+def _report(model: Model, mishaps: Mishaps) -> None:
+    def lines(numbers: list[int]) -> str:
+        return f"Line {numbers[0]:,}" + f" and {len(numbers) - 1:,} more" * (len(numbers) > 1)
+
+    if mishaps.unknown:
+        note((model.bundle.source_tokenizer or model.tokenizer).report(mishaps.unknown))
+    if mishaps.divided:
+        note(f"{lines(mishaps.divided)}: over {model.context} tokens, so translated in parts.")
+    if mishaps.unfinished:
+        note(f"{lines(mishaps.unfinished)}: the translation was cut off at its limit of length.")
+
+
+class Judge:
+    """Translates the held-back pairs of a run, greedily, and scores the result."""
+
+    def __init__(self, pairs: list[list[str]]) -> None:
+        self.sources = [source for source, _ in pairs]
+        self.quality = Quality([target for _, target in pairs])
+
+    def __call__(self, run: Run) -> dict[str, float]:
+        arguments = run.model, run.plan.bundle, run.trainer.readers, run.workers, Search(beam=1)
+        found = Translator(*arguments).translate(self.sources)
+        return self.quality.scores([best.text for best, *_ in found])

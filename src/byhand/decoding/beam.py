@@ -1,0 +1,101 @@
+"""Beam search, for many sentences at once. A beam of 1 is greedy decoding."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from byhand.arrays import Array, Sequences, Tokens
+from byhand.errors import ByhandError
+from byhand.model.cache import Cache
+from byhand.model.transformer import Memory, Transformer
+from byhand.ops import Ops
+
+WIDEST_BEAM = 10_000
+
+
+class Hypothesis(NamedTuple):
+    ids: list[int]  # without the start and end tokens
+    log_probability: float
+    score: float  # log probability / length^penalty, since each token can only lower the former
+    complete: bool  # it ended by itself, and not at the limit
+
+
+Watcher = Callable[[Array, Array], None]  # hears each step's hypotheses, and log probabilities
+
+
+@dataclass(frozen=True)
+class Search:
+    beam: int = 5
+    length_penalty: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.beam <= WIDEST_BEAM:
+            raise ByhandError(f"--beam must be from 1 to {WIDEST_BEAM:,}, not {self.beam}.")
+        if not 0 <= self.length_penalty <= 10:
+            raise ByhandError(f"--length-penalty must be from 0 to 10, not {self.length_penalty}.")
+
+    def run(
+        self,
+        model: Transformer,
+        ops: Ops,
+        sources: Tokens,
+        start: int,
+        end: int,
+        watch: Watcher | None = None,
+    ) -> list[list[Hypothesis]]:
+        """Each sentence's hypotheses, the best first.
+
+        At each step a sentence keeps its likeliest continuations. One that ends leaves the beam
+        and takes its place with it, so the search stops when the beam's places are all used up.
+        """
+        memory, count = model.encode(ops, sources), len(sources.sequences)
+        assert memory is not None, "the model has no encoder"
+        limits = np.minimum(model.config.context, 4 * sources.sequences.lengths + 32)
+        cache = Cache(count * self.beam, int(limits.max()))
+        finished: list[list[Hypothesis]] = [[] for _ in range(count)]
+        places = np.full(count, self.beam)
+        # One entry for each live hypothesis, sentence by sentence.
+        owners, totals = np.arange(count), np.zeros(count)
+        ids, parents = np.full((count, 1), start), np.arange(count)
+
+        while len(owners):
+            cache.keep(parents)
+            read = Sequences(memory.sequences.lengths[owners], memory.sequences.starts[owners])
+            latest = Tokens(np.ascontiguousarray(ids[:, -1]), Sequences(np.ones_like(owners)))
+            logits = ops.array(model.logits(ops, latest, Memory(memory.states, read), cache))
+            tokens, chances = likeliest(logits, self.beam)
+
+            # Rank the candidates within each sentence, and keep as many as it has places.
+            parents = np.arange(len(owners)).repeat(tokens.shape[1])
+            candidates = (totals[:, None] + chances).ravel()
+            order = np.lexsort((-candidates, owners[parents]))
+            ranked = owners[parents[order]]
+            order = order[np.arange(len(order)) - ranked.searchsorted(ranked) < places[ranked]]
+            parents, totals = parents[order], candidates[order]
+            owners, ids = owners[parents], np.column_stack([ids[parents], tokens.ravel()[order]])
+            if watch:
+                watch(ids[:, 1:], totals)
+
+            length, ended = ids.shape[1] - 1, ids[:, -1] == end
+            done = ended | (length >= limits[owners])
+            for row in np.flatnonzero(done):
+                total, text = float(totals[row]), ids[row, 1 : length + 1 - ended[row]].tolist()
+                score = total / length**self.length_penalty
+                finished[owners[row]].append(Hypothesis(text, total, score, bool(ended[row])))
+                places[owners[row]] -= 1
+            owners, totals, ids, parents = (x[~done] for x in (owners, totals, ids, parents))
+        return [sorted(found, key=lambda x: (not x.complete, -x.score)) for found in finished]
+
+
+def likeliest(logits: Array, count: int) -> tuple[Array, Array]:
+    """Each row's likeliest tokens, and their log probabilities. It uses up the logits."""
+    rows, count = np.arange(len(logits)), min(count, logits.shape[1])
+    logits -= logits.max(1, keepdims=True)
+    normaliser = np.log(np.exp(logits) @ np.ones(logits.shape[1], logits.dtype))
+    tokens, chances = np.empty((len(rows), count), np.int64), np.empty((len(rows), count))
+    for rank in range(count):  # for a narrow beam, quicker than a partial sort
+        tokens[:, rank] = best = logits.argmax(1)
+        chances[:, rank], logits[rows, best] = logits[rows, best] - normaliser, -np.inf
+    return tokens, chances

@@ -1,0 +1,99 @@
+"""Translate many sentences: in batches of like length, shared among the cores, in their order."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from byhand.arrays import Tokens
+from byhand.data.tokenizer import clean
+from byhand.decoding.beam import Hypothesis, Search
+from byhand.engines.workers import Workers
+from byhand.model.transformer import Transformer
+from byhand.ops import Ops
+from byhand.store.folder import Bundle
+
+HYPOTHESES = 256  # in one batch
+# Where to divide a sentence that is too long: after a full stop, a comma, a word, or anywhere.
+BREAKS = [r"(?<=[.!?])\s+|(?<=[。！？])", r"(?<=[,;:])\s+|(?<=[，、])", r"\s+", r""]
+
+
+class Translation(NamedTuple):
+    text: str
+    score: float  # its log probability, after the length penalty
+
+
+@dataclass
+class Mishaps:
+    """What the user should hear of. Sentences are counted from 1."""
+
+    unknown: Counter[str] = field(default_factory=Counter)
+    divided: list[int] = field(default_factory=list)
+    unfinished: list[int] = field(default_factory=list)
+
+
+class Translator:
+    def __init__(
+        self,
+        model: Transformer,
+        bundle: Bundle,
+        engines: Sequence[Ops],
+        workers: Workers,
+        search: Search,
+    ) -> None:
+        self.model, self.bundle, self.search = model, bundle, search
+        self.engines, self.workers = engines, workers
+        self.mishaps, self.done = Mishaps(), 0
+
+    def translate(self, sentences: Sequence[str]) -> list[list[Translation]]:
+        """Each sentence's translations, the best first. A blank one gives a blank."""
+        texts = [clean(sentence).strip().replace("\n", " ") for sentence in sentences]
+        parts: list[list[list[int]]] = []
+        for number, (text, ids) in enumerate(
+            zip(texts, self.bundle.sources(texts, self.mishaps.unknown), strict=True)
+        ):
+            parts.append(self.fitted(text, ids) if text else [])
+            self.mishaps.divided += [self.done + number + 1] * (len(parts[-1]) > 1)
+        results = iter(self.hypotheses([ids for part in parts for ids in part]))
+        translations = []
+        for part in parts:
+            found, self.done = [next(results) for _ in part], self.done + 1
+            self.mishaps.unfinished += [self.done] * any(not best.complete for best, *_ in found)
+            joined = [self.joined(same_rank) for same_rank in zip(*found, strict=False)]
+            translations.append(joined or [Translation("", 0.0)])
+        return translations
+
+    def joined(self, parts: Sequence[Hypothesis]) -> Translation:
+        text = " ".join(self.bundle.tokenizer.decode(part.ids).strip() for part in parts)
+        score = sum(part.score for part in parts) / len(parts)
+        return Translation(re.sub(r"[\r\n]", " ", text), score)  # one line out for each line in
+
+    def fitted(self, text: str, ids: list[int]) -> list[list[int]]:
+        """The sentence or, if it is longer than the context, its halves."""
+        if len(ids) <= self.model.config.context or len(text) < 2:
+            return [ids[: self.model.config.context]]
+        for pattern in BREAKS:
+            middle = range(len(text) // 10 + 1, len(text) - len(text) // 10)
+            if cuts := [m.start() for m in re.finditer(pattern, text) if m.start() in middle]:
+                break
+        cut = min(cuts, key=lambda cut: abs(2 * cut - len(text)))
+        halves = [text[:cut].strip(), text[cut:].strip()]
+        encoded = zip(halves, self.bundle.sources(halves, Counter()), strict=True)
+        return [part for half, ids in encoded for part in self.fitted(half, ids)]
+
+    def hypotheses(self, sources: list[list[int]]) -> list[list[Hypothesis]]:
+        tokenizer, count = self.bundle.tokenizer, self.workers.count
+        order = sorted(range(len(sources)), key=lambda n: -len(sources[n]))
+        size = max(1, min(HYPOTHESES // self.search.beam, -(-len(order) // count)))
+        batches = iter([order[first : first + size] for first in range(0, len(order), size)])
+        found: dict[int, list[Hypothesis]] = {}
+
+        def work(worker: int) -> None:
+            for batch in batches:  # each worker takes the next one that is left
+                packed = Tokens.pack(sources[n] for n in batch)
+                arguments = self.model, self.engines[worker], packed, tokenizer.start, tokenizer.end
+                found.update(zip(batch, self.search.run(*arguments), strict=True))
+
+        self.workers.run(work)
+        return [found[n] for n in range(len(sources))]
