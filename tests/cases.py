@@ -1,13 +1,21 @@
 """Random models, batches and text for the tests."""
 
+import math
 import random
+import re
+from datetime import date
 
 import numpy as np
 from hypothesis import strategies as st
 
+from byhand.api.model import Model
 from byhand.arrays import IGNORED, Batch, Tokens, Weights
+from byhand.data import vocabulary
+from byhand.data.tokenizer import Tokenizer
+from byhand.engines.plain.softmax import MASKED
 from byhand.model.config import Config
 from byhand.model.transformer import Transformer
+from byhand.store.folder import Bundle
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -89,3 +97,32 @@ def story(sentences, seed=0):
     return "".join(
         f"{pick(who)} {pick(does)} {pick(what)} {pick(when)}.\n" for _ in range(sentences)
     )
+
+
+def random_model(seed, **fixed):
+    """A model that reads the words w0, w1, …, and a text and a target for it."""
+    config = random_config(seed, **{"vocabulary": 9, "context": 6, **fixed})
+    words = [f"w{n}" for n in range(7)]
+    tokenizer = Tokenizer(vocabulary.words(["<bos>", "<eos>", *words], ["<bos>", "<eos>"]), True)
+    source = Tokenizer(vocabulary.words(words[:5], [])) if config.source_vocabulary else None
+    bundle = Bundle(config, random_weights(Transformer(config), seed), tokenizer, source)
+    pick = random.Random(seed).choices
+    return Model(bundle, "random"), " ".join(pick(words[:5], k=3)), " ".join(pick(words, k=2))
+
+
+def value_of(arithmetic):
+    """Evaluate arithmetic as it is printed."""
+    code = re.sub(r"√([\d.e−]+)", r"√(\1)", arithmetic)
+    signs = {"−": "-", "×": "*", "²": "**2", "^": "**", "√": "sqrt", "∞": "inf", "if(": "when("}
+    for printed, python in signs.items():
+        code = code.replace(printed, python)
+    names = {name: getattr(math, name) for name in ("sqrt", "exp", "sin", "cos", "tanh", "inf")}
+    names |= {"ln": math.log, "when": lambda test, yes, no: yes if test else no}
+    names |= {"argmax": lambda *x: int(np.argmax(x)), "max": lambda *x: max(x)}
+    return max(eval(code, names), MASKED)
+
+
+def dates(count, seed=0):
+    """Pairs such as `3 March 1987` and `1987-03-03`, all different."""
+    days = random.Random(seed).sample(range(719_163, 737_000), count)
+    return [(f"{d.day} {d:%B} {d.year}", d.isoformat()) for d in map(date.fromordinal, days)]

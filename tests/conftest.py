@@ -1,16 +1,23 @@
 import io
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from cases import story
-from hypothesis import settings
+from cases import dates, story
+from hypothesis import Phase, settings
 
 import byhand
 from byhand.cli import main
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    phases=[Phase.explicit, Phase.generate],
+)
 settings.load_profile("seeded")
 
 
@@ -75,3 +82,52 @@ def shared():
     if not folder.exists():
         pytest.skip("the shared data is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The path of an installed program. Without it, the test is skipped."""
+
+    def find(*names):
+        return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"no {names[0]}")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def browser(program):
+    from playwright.sync_api import sync_playwright
+
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a file in the browser. The test fails on any console message or network request."""
+    pages, faults = [], []
+
+    def open_page(path, width=1400, **options):
+        page = browser.new_page(viewport={"width": width, "height": 900}, **options)
+        address = Path(path).absolute().as_uri()
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url == address or faults.append(request.url))
+        page.goto(address)
+        pages.append(page)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="session")
+def translator(tmp_path_factory):
+    """The folder of a model that has learned to rewrite dates. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("dates")
+    (folder / "dates.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in dates(2000)))
+    byhand.train(folder / "dates.tsv", out=folder / "model", steps=400, progress=False)
+    return folder / "model"

@@ -21,14 +21,16 @@ def padded(values, sequences, fill=0):
 
 
 class Oracle:
-    def __init__(self, config, weights):
-        self.config = config
+    def __init__(self, config, weights, smoothing=0.0):
+        self.config, self.smoothing = config, smoothing
         self.p = {name: torch.tensor(x, requires_grad=True) for name, x in weights.items()}
 
     def loss(self, batch):
         labels = padded(batch.labels, batch.inputs.sequences, -1)
         logits = self.padded_logits(batch)
-        return functional.cross_entropy(logits.transpose(1, 2), labels, ignore_index=-1)
+        return functional.cross_entropy(
+            logits.transpose(1, 2), labels, ignore_index=-1, label_smoothing=self.smoothing
+        )
 
     def logits(self, batch):
         real = padded(np.ones(len(batch.labels), bool), batch.inputs.sequences)

@@ -1,6 +1,8 @@
+from functools import partial
+
 import numpy as np
 import pytest
-from cases import differentiate, random_case, seeds
+from cases import differentiate, random_batch, random_case, seeds
 from hypothesis import given, settings
 from numpy.testing import assert_allclose
 from oracle import Oracle
@@ -77,3 +79,18 @@ def test_scores_too_large_for_exp_still_match_pytorch():
     assert differentiate(Fast(weights.copy(np.float32)), model, batch)[0] == pytest.approx(
         loss, 1e-3
     )
+
+
+@pytest.mark.parametrize(("engine", "dtype", "error"), [(Plain, "f8", 1e-9), (Fast, "f4", 1e-4)])
+def test_label_smoothing_and_a_loss_in_pieces_equal_pytorchs(engine, dtype, error):
+    model, weights, _ = random_case(7, vocabulary=5000, context=200, layers=1)
+    batch = random_batch(model.config, 0, [200, 150, 199, 60])
+    batch.labels[::7] = -1
+    oracle, ops = Oracle(model.config, weights, smoothing=0.1), engine(weights.copy(dtype))
+    gradient = ops.weights.zeros()
+    loss = ops.differentiate(partial(model.loss, smoothing=0.1), batch, gradient, 0.0, 0)
+    assert loss == pytest.approx(oracle.loss(batch).item(), rel=error)
+    for name, expected in oracle.gradients(batch).items():
+        assert_allclose(gradient[name], expected, error, error / 10, err_msg=name)
+    if engine is Fast:
+        assert max(ops.buffers.free) < len(batch.labels) * 5000  # never all the logits at once

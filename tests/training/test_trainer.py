@@ -103,3 +103,17 @@ def test_schedules(schedule, factors):
     shape = {"schedule": schedule, "warmup": 4, "decay_from": 20, "decay_to": 100}
     recipe = Recipe(steps=100, batch=1, lr=1, **shape)
     assert [recipe.rate_factor(n) for n in (0, 3, 20, 40, 60)] == pytest.approx(factors, abs=1e-4)
+
+
+@ENGINES
+def test_the_result_is_the_running_average_of_the_weights(engine, dtype):
+    model, weights, batch = random_case(1)
+    weights, recipe = weights.copy(dtype), Recipe(steps=6, batch=1, lr=0.05, average=0.5, threads=2)
+    history = []
+    with Workers(2) as workers:
+        trainer = Trainer(model, weights, recipe, engine, workers)
+        for step in range(6):
+            trainer.step([batch], step, 1.0)
+            history.append(weights.flat.copy())
+    # With a share of one half, step n counts in proportion to n.
+    assert_allclose(trainer.result.flat, np.average(history, 0, range(1, 7)), atol=1e-5)

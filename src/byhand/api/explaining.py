@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from byhand.arrays import IGNORED, Batch
+from byhand.arrays import IGNORED, Array, Batch, Weights
+from byhand.decoding.beam import Search
+from byhand.engines.plain import Plain
 from byhand.errors import ByhandError
-from byhand.explain.passes import record_passes
-from byhand.explain.step import Record
+from byhand.explain.passes import record_passes, visible
+from byhand.explain.step import Candidate, Record
 from byhand.model.initial import paper_weights
 from byhand.schema import POSITIVE, check, setting
 from byhand.terminal.text import printable
@@ -27,6 +29,7 @@ class Setup:
     seed: int | None = setting("", None)
     optimizer: str = setting("", "sgd")
     lr: float | None = setting("", None, least=POSITIVE, below=1000)
+    beam: int = setting("", Search.beam, least=1, below=100)
 
     def __post_init__(self) -> None:
         check(self)
@@ -40,26 +43,52 @@ def record_of(model: "Model", setup: Setup) -> Record:
         setup = replace(setup, text=example.shown[0], target=target)
     if setup.text is None:
         raise ByhandError(f"Give the text that {model.name} is to work through.")
-    if model.translates and setup.target is None:
-        setup = replace(setup, target=model.translate([setup.text])[0])
-    batch, bundle = _batch(model, setup.text or "", setup.target), model.bundle
-    lengths = [len(tokens.ids) for tokens in (batch.inputs, batch.source) if tokens]
-    check_record_memory(model.config, max(lengths), setup.backward)
+    bundle, search = model.bundle, []
     if setup.seed is not None:
         bundle = replace(bundle, weights=paper_weights(model.transformer, setup.seed))
+    own = None
+    if model.translates and setup.target is None:
+        own, search = _own_translation(model, bundle.weights, setup.text or "", setup.beam)
+    batch = _batch(model, setup.text or "", setup.target, own)
+    lengths = [len(tokens.ids) for tokens in (batch.inputs, batch.source) if tokens]
+    check_record_memory(model.config, max(lengths), setup.backward)
     fingerprint = f"{zlib.crc32(bundle.weights.flat.astype(np.float32).tobytes()):08x}"
-    record = Record(printable(model.name), model.config, asdict(setup), fingerprint)
+    record = Record(printable(model.name), model.config, asdict(setup), fingerprint, search=search)
     record_passes(record, model.transformer, bundle, batch)
     return record
 
 
-def _batch(model: "Model", text: str, target: str | None) -> Batch:
+def _own_translation(
+    model: "Model", weights: Weights, text: str, beam: int
+) -> tuple[list[int], list[list[Candidate]]]:
+    """The ids of the best translation, and the beam at each step of the search for it."""
+    tokenizer = model.tokenizer
+    beams: list[tuple[Array, Array]] = []
+    arguments = (
+        model.transformer,
+        Plain(weights),
+        model.source(text),
+        tokenizer.start,
+        tokenizer.end,
+    )
+    ((best, *_),) = Search(beam).run(*arguments, watch=lambda *beam: beams.append(beam))
+
+    def candidate(ids: list[int], total: float) -> Candidate:
+        tokens = [visible(tokenizer.label(id)) for id in ids]
+        chosen = [*best.ids, tokenizer.end][: len(ids)] == ids
+        return Candidate(tokens, total, ids[-1] == tokenizer.end, chosen)
+
+    search = [list(map(candidate, ids.tolist(), totals.tolist())) for ids, totals in beams]
+    return best.ids[: model.context - 1], search
+
+
+def _batch(model: "Model", text: str, target: str | None, own: list[int] | None) -> Batch:
     """Each token's label is the next one. Only a whole example has a label for its last."""
     tokenizer = model.tokenizer
     if model.translates:
-        ids = model.encode(target or "")
+        ids = model.encode(target or "") + (own or [])
     else:
         ids = model.encode(text) + tokenizer.encode(target or "") or [tokenizer.start]
-    last = tokenizer.end if tokenizer.lines and target is not None else IGNORED
-    source = model.source(text) if model.translates else None
-    return Batch(model.packed(ids), np.array([*ids[1:], last]), source)
+    whole = model.translates or (tokenizer.lines and target is not None)
+    labels = np.array([*ids[1:], tokenizer.end if whole else IGNORED])
+    return Batch(model.packed(ids), labels, model.source(text) if model.translates else None)

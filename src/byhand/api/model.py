@@ -162,16 +162,18 @@ class Model:
         seed: int | None = None,
         optimizer: str = "sgd",
         lr: float | None = None,
+        beam: int = Search.beam,
     ) -> Trace:
         """Every number that the model computes for a text.
 
         `target` is the right translation, or the right continuation. `backward` goes on to the
         gradients and one update. `seed` replaces the weights by new ones with two decimals.
+        With no target, a translator works through its own translation, found with the `beam`.
         """
         from byhand.api.explaining import Setup, record_of
         from byhand.api.trace import Trace
 
-        return Trace(record_of(self, Setup(text, target, backward, seed, optimizer, lr)))
+        return Trace(record_of(self, Setup(text, target, backward, seed, optimizer, lr, beam)))
 
     def check(self, answers: PathLike | Mapping[str, Any], **setup: Any) -> Marks:
         """Mark a person's own working. It takes the arguments of `explain`."""

@@ -80,7 +80,9 @@ class Trace(Mapping[str, Array]):
             return as_json(self.record, self.selection(0, True, decimals))
         from byhand.explain.render.workbook import workbook
 
-        return workbook(self.record, self.steps, decimals)
+        # The loss after the update is live only if the whole pass that leads to it is there.
+        whole = self.steps == self.record.select()
+        return workbook(self.record, list(self.record.values()) if whole else self.steps, decimals)
 
     def save(
         self,

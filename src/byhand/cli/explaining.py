@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 import byhand
-from byhand.cli.options import Json, ModelName, typed
+from byhand.cli.options import Beam, Json, ModelName, typed
 from byhand.errors import ByhandError
 from byhand.terminal.text import say, wrapped
 
@@ -36,6 +36,7 @@ def explain(
     seed: Seed = None,
     optimizer: Optimizer = None,
     lr: Rate = None,
+    beam: Beam = 5,
     full: Annotated[bool, Option("--full", help="Never abridge a large matrix.")] = False,
     decimals: Annotated[int, Option(help="Digits after the point.")] = 4,
     names: Annotated[bool, Option("--list", help="Only list the steps.")] = False,
@@ -48,7 +49,13 @@ def explain(
         raise ByhandError("--exercise needs a workbook to write, such as --out sheet.xlsx.")
     if out:
         check_form(out, exercise)
-    setup = {"backward": backward, "seed": seed, "optimizer": optimizer or "sgd", "lr": lr}
+    setup = {
+        "backward": backward,
+        "seed": seed,
+        "optimizer": optimizer or "sgd",
+        "lr": lr,
+        "beam": beam,
+    }
     trace = byhand.load(name).explain(text and typed(text), target and typed(target), **setup)  # type: ignore[arg-type]
     trace = trace.only(*only or [])
     if out:

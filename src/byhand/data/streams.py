@@ -79,10 +79,14 @@ class Shards:
 class ShardStream(Stream):
     """Windows or pairs from one shard after another, shuffled anew on each visit.
 
-    `size` is the sequences in a batch or, for pairs, the tokens of both sides.
+    `size` is the sequences in a batch or, for pairs, the tokens of both sides. A `hidden` share
+    of the tokens that the model reads is replaced by the start token, which tells it nothing.
     """
 
-    def __init__(self, shards: Shards, context: int, size: int, seed: int) -> None:
+    def __init__(
+        self, shards: Shards, context: int, size: int, seed: int, hidden: float = 0.0
+    ) -> None:
+        self.hidden = hidden
         self.shards, self.context, self.size, self.seed = shards, context, size, seed
         self.cursor = [0, 0]  # visits finished, and sequences taken in this one
         self.loaded = -1
@@ -103,7 +107,12 @@ class ShardStream(Stream):
         # Parts of equal work, so that no core waits for another.
         work = lengths_of(bounds).sum(1).cumsum()
         cuts = work.searchsorted(work[-1] * np.arange(1, parts) / parts, "right")
-        return [batch_at(ids, part) for part in np.split(bounds, cuts) if len(part)]
+        batches = [batch_at(ids, part) for part in np.split(bounds, cuts) if len(part)]
+        if self.hidden:
+            random = np.random.default_rng([self.seed, *self.cursor, 1])
+            for side in filter(None, (side for x in batches for side in (x.inputs, x.source))):
+                side.ids[random.random(len(side.ids)) < self.hidden] = self.shards.tokenizer.start
+        return batches
 
     def load(self, visit: int) -> None:
         random, shard = np.random.default_rng([self.seed, visit]), visit % len(self.shards)

@@ -88,9 +88,8 @@ def _cells(path: Path, lines: Iterable[str], mark: str, quoted: bool) -> Iterato
 
 def _is_swallowed(cells: list[str], mark: str) -> bool:
     """Whether a cell of several lines is really rows that lie between two stray quotes."""
-    return any(
-        "\n" in cell and all(mark in part for part in cell.split("\n")[1:]) for cell in cells
-    )
+    inner = (cell.split("\n")[1:-1] for cell in cells)
+    return any(lines and all(mark in line for line in lines) for lines in inner)
 
 
 def _delimiter(path: Path, sample: list[str]) -> str:
@@ -104,7 +103,9 @@ def _delimiter(path: Path, sample: list[str]) -> str:
         share = sum(len(cells) == width for cells in found) / max(len(found), 1)
         agreement[mark] = share * (width > 1) * (1 + any(_is_header(x, None) for x in found[:5]))
     best, second = sorted(agreement, key=lambda mark: -agreement[mark])[:2]
-    if agreement["\t"] > 0.5:  # sentences are full of commas, but seldom hold a tab
+    if (
+        agreement["\t"] > 0.8 * agreement[best]
+    ):  # sentences are full of commas, but seldom hold a tab
         return "\t"
     if not agreement[best]:
         list(_cells(path, sample, ",", quoted=True))  # a stray quote may be the cause

@@ -53,7 +53,7 @@ class Translator:
         for number, (text, ids) in enumerate(
             zip(texts, self.bundle.sources(texts, self.mishaps.unknown), strict=True)
         ):
-            parts.append(self.fitted(text, ids) if text else [])
+            parts.append(self.fitted(text, ids) if text and ids else [])
             self.mishaps.divided += [self.done + number + 1] * (len(parts[-1]) > 1)
         results = iter(self.hypotheses([ids for part in parts for ids in part]))
         translations = []

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -119,6 +119,15 @@ class Step:
         return f"new {name}" if other.kind == "update" else name
 
 
+class Candidate(NamedTuple):
+    """A translation that beam search is considering."""
+
+    tokens: list[str]
+    log_probability: float
+    ended: bool
+    chosen: bool  # the final translation begins with it
+
+
 @dataclass
 class Record(Mapping[str, Step]):
     """All the steps for one input, in the order in which they were computed."""
@@ -128,6 +137,7 @@ class Record(Mapping[str, Step]):
     request: dict[str, Any]  # the arguments that would make it again
     fingerprint: str  # of the weights
     steps: dict[str, Step] = field(default_factory=dict)
+    search: list[list[Candidate]] = field(default_factory=list)  # the beam, after each token
 
     def __getitem__(self, name: str) -> Step:
         return self.steps[name]
@@ -137,6 +147,11 @@ class Record(Mapping[str, Step]):
 
     def __len__(self) -> int:
         return len(self.steps)
+
+    def alignment(self) -> Array | None:
+        """[predicted tokens, source tokens]: cross-attention, averaged over heads and layers."""
+        maps = [x.value for x in self.select() if re.search(r"^decoder.*cross.*weights$", x.name)]
+        return np.mean(maps, axis=0) if maps else None
 
     def select(self, patterns: Iterable[str] = ()) -> list[Step]:
         """The steps that have any pattern among the dotted parts of their names."""

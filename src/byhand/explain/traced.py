@@ -57,10 +57,9 @@ class Traced(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function is np.where:
-            condition, *choices = arguments
-            if isinstance(condition, Traced):
-                return Elementwise(np.where, arguments)
-            return Rearranged(lambda *x: np.where(condition, *x), choices, "mask")
+            return (Elementwise if isinstance(arguments[0], Traced) else Masked)(
+                np.where, arguments
+            )
         if function in (np.concatenate, np.stack):
             how = "interleave" if options["axis"] == arguments[0][0].ndim else "join"
             return Rearranged(lambda *x: function(x, **options), arguments[0], how)
@@ -157,6 +156,18 @@ class Elementwise(Traced):
         return notation.apply(self.function, [x.write(notation, names) for x in self.operands])
 
 
+class Masked(Elementwise):
+    """np.where, with a condition that does not depend on the weights."""
+
+    def formula(self, index: Indices) -> Formula:
+        condition, *choices = (x.broadcast_formula(index) for x in self.operands)
+        assert isinstance(condition, Number)
+        return pick(1 - condition.values.astype(int), choices.__getitem__)
+
+    def write(self, notation: Notation, names: Names) -> Written:
+        return notation.apply("mask", [x.write(notation, names) for x in self.operands[1:]])
+
+
 class Product(Traced):
     def __init__(self, left: Traced, right: Traced) -> None:
         super().__init__(left.value @ right.value)
@@ -216,16 +227,19 @@ class Rearranged(Traced):
             for start, x in zip(starts, self.sources, strict=False)
         ]
         origins = compact(self.move(*numbered)[index])
+        which = starts.searchsorted(origins, "right") - 1
 
         def from_source(source: int) -> Formula:
             x = self.sources[source]
-            flat, shape = (origins - starts[source]).clip(0, x.value.size - 1), x.shape or (1,)
+            # A cell from another source is never picked here, so any of this one's will do.
+            own = np.where(which == source, origins, origins[which == source][0])
+            flat, shape = own - starts[source], x.shape or (1,)
             strides = np.cumprod([1, *shape[:0:-1]])[::-1]
             return x.formula(
                 tuple(compact(flat // s % n) for s, n in zip(strides, shape, strict=True))
             )
 
-        return pick(starts.searchsorted(origins, "right") - 1, from_source)
+        return pick(which, from_source)
 
     def write(self, notation: Notation, names: Names) -> Written:
         if self.name:

@@ -105,7 +105,7 @@ def assemble(
         facts.held_back_tokens, facts.held_back_characters = exam.tokens, exam.characters
     exams = {"held_back_loss" if split.held_back else "corpus_loss": exam}
     size = recipe.batch_tokens if shards.pairs else recipe.batch
-    stream = ShardStream(shards, context, size, recipe.seed)
+    stream = ShardStream(shards, context, size, recipe.seed, recipe.token_dropout)
     files = {name: _absolute(path) for name in FILES if (path := getattr(job, name))}
     job = replace(job, data=[_absolute(item) for item in job.data], **files)  # type: ignore[arg-type]
     return Plan(job, recipe, bundle, stream, exams, facts, choices)
@@ -146,14 +146,14 @@ def _measure(shards: Shards) -> sizing.Text:
     ids = next((ids for shard in range(len(shards)) if len(ids := shards[shard]) > 1), None)
     if ids is None:
         raise ByhandError("The text holds nothing to train on.")
-    tokenizer, scale = shards.tokenizer, len(shards)
+    tokenizer, scale, held_back = shards.tokenizer, len(shards), bool(shards.split.held_back)
     if not tokenizer.lines:
-        return sizing.Text((len(ids) - 1) * scale, None)
+        return sizing.Text((len(ids) - 1) * scale, None, held_back)
     bounds = (
         pair_bounds(ids, tokenizer) if shards.pairs else window_bounds(ids, tokenizer, len(ids))
     )
     lengths = lengths_of(bounds)
-    return sizing.Text(int(lengths[:, -1].sum()) * scale, lengths, complete=scale == 1)
+    return sizing.Text(int(lengths[:, -1].sum()) * scale, lengths, held_back, complete=scale == 1)
 
 
 def _new_vocabulary(job: Job, split: Split, size: int) -> tokenizers.Tokenizer:

@@ -65,6 +65,7 @@ PAPER = TRANSLATOR | {
 class Text:
     tokens: int  # that are predicted
     lengths: Array | None  # [examples, 1] or [pairs, 2]; None for running text
+    held_back: bool = True  # without any, there is nothing to do but to learn the text by heart
     complete: bool = True  # the lengths are those of all the examples, and not of a sample
 
     @property
@@ -148,7 +149,7 @@ def choose(
     fewest_steps = 600 if text.pairs and not continuing else 100
     steps = settle("steps", max(fewest_steps, int(most_passes * text.tokens / step_tokens)))
     expected = steps if "steps" in fixed else min(steps, work * UNIT / (cost * step_tokens))
-    passes = expected * step_tokens / text.tokens
+    passes = expected * step_tokens / text.tokens if text.held_back else 0
 
     rate = 0.004 * min(1, 128 / width)
     if fixed.get("optimizer", "muon") == "muon":
@@ -161,7 +162,10 @@ def choose(
     rate = settle("lr", _two_digits(rate / (4 if continuing else 1)))
     # A text that is read many times would be learned by heart. Weight decay that makes the model
     # forget in about one pass is the best cure, but it would also erase what --from brought.
-    forgetting = 0.0 if continuing else (0.25 if text.pairs else 1.2) * step_tokens / text.tokens
+    regularise = text.held_back and not continuing
+    forgetting = (
+        0.0 if not regularise else (0.25 if text.pairs else 1.2) * step_tokens / text.tokens
+    )
     settle("weight_decay", _two_digits(min(max(0.05, forgetting / rate), 0.04 / rate)))
     by_passes = PAIR_DROPOUT if text.pairs else TEXT_DROPOUT
     settle("dropout", round(float(np.interp(passes, list(by_passes), list(by_passes.values()))), 2))

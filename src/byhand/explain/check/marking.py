@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, islice
+from statistics import median_low
 
 import numpy as np
 
@@ -50,7 +51,11 @@ class Marker:
         # What the person has: their own answers, and the steps in between worked out from those.
         self.own = {step: step.value for step in self.order}
         self.rounded = [dict(self.own) for _ in range(ROUNDINGS)]
-        self.unit = min(float(np.median(answer.unit)) for answer in answers.values())
+        # Steps that are not shown were presumably rounded like those that are.
+        worked = [
+            x for step, x in answers.items() if step.source is not None and not step.vocabulary
+        ]
+        self.unit = median_low(float(np.median(x.unit)) for x in worked or answers.values())
         self.random = np.random.default_rng(0)
         self.mended: dict[Step, Array] = {}  # for each slip, what should have been written
         self.habits: list[causes.Rewriting] = []  # mistakes found in steps that were not shown

@@ -11,7 +11,11 @@ from byhand.explain.working import telling_cell, work_out
 
 def as_json(record: Record, selection: Selection) -> bytes:
     steps = [_step(shown, selection.decimals) for shown in selection.shown]
-    return json.dumps({"model": record.model, "setup": record.request, "steps": steps}).encode()
+    document: dict[str, Any] = {"model": record.model, "setup": record.request, "steps": steps}
+    if (alignment := record.alignment()) is not None:
+        document["alignment"] = alignment.tolist()
+        document["search"] = [[x._asdict() for x in beam] for beam in record.search]
+    return json.dumps(document).encode()
 
 
 def _step(shown: Shown, decimals: int) -> dict[str, Any]:

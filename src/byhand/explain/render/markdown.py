@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from byhand.explain.abridge import Selection, Shown
 from byhand.explain.notation import LATEX
-from byhand.explain.render.table import grid, introduction
+from byhand.explain.render.table import ALIGNMENT, SEARCH, alignment_grid, grid, introduction
 from byhand.explain.step import Record
 from byhand.explain.working import telling_cell, work_out
 
@@ -21,6 +21,18 @@ def markdown(record: Record, selection: Selection) -> bytes:
     blocks += ["\n".join(f"- {escaped(line)}" for line in introduction(record)), LEGEND]
     if notice := selection.notice():
         blocks.append(escaped(notice))
+    if record.search:
+        rows = [
+            [str(length), f"{x.log_probability:.3f}", "* " * x.chosen + " ".join(x.tokens)]
+            for length, beam in enumerate(record.search, 1)
+            for x in beam
+        ]
+        blocks += [
+            "## Beam search",
+            escaped(SEARCH),
+            _table([["token", "log p", ""], *rows], ":--"),
+        ]
+        blocks += ["## Alignment", ALIGNMENT, _table(alignment_grid(record))]
     for _, title, steps in selection.sections():
         blocks.append(f"## {title}")
         for shown in steps:
@@ -34,15 +46,19 @@ def _step(shown: Shown, decimals: int) -> Iterator[str]:
     yield f"{step.about} ({shown.size})"
     if equation := step.equation(LATEX):
         yield f"$$\n{equation}\n$$"
-    header, *rows = ([escaped(text) for text in row] for row in grid(shown, decimals))
-    lines = [header, [":--"] + ["--:"] * (len(header) - 1), *rows]
-    yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    yield _table(grid(shown, decimals))
     row, column = telling_cell(step, shown.rows, shown.columns)
     if working := work_out(step, row, column, LATEX, decimals, most=8):
         place = escaped(step.place(row, column))
         yield f"The cell in {place}. {working.note}".rstrip()
         lines_of_maths = " \\\\\n".join(f"&= {line}" for line in working.lines)
         yield f"$$\n\\begin{{aligned}}\n{lines_of_maths}\n\\end{{aligned}}\n$$"
+
+
+def _table(texts: list[list[str]], alignment: str = "--:") -> str:
+    header, *rows = ([escaped(text) for text in row] for row in texts)
+    lines = [header, [":--"] + [alignment] * (len(header) - 1), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def escaped(text: str) -> str:

@@ -13,7 +13,7 @@ from byhand.explain.formula import Apply, Cell, Fold, Formula, Number, Pick, eva
 from byhand.explain.notation import TEXT
 from byhand.explain.render.diagram import diagram
 from byhand.explain.render.pictures import pictures
-from byhand.explain.render.table import LEGEND, introduction
+from byhand.explain.render.table import ALIGNMENT, LEGEND, SEARCH, introduction
 from byhand.explain.step import Axis, Record, Step
 from byhand.explain.working import telling_cell
 
@@ -33,6 +33,7 @@ def page(record: Record, selection: Selection) -> bytes:
         record=record,
         introduction=introduction(record),
         legend=LEGEND,
+        about={"alignment": ALIGNMENT, "search": SEARCH},
         notice=selection.notice(),
         sections=selection.sections(),
         diagram=diagram(record.config),

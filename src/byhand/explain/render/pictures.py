@@ -8,6 +8,7 @@ import numpy as np
 from byhand.arrays import IGNORED, Array, Weights
 from byhand.engines.plain import Plain
 from byhand.explain.descriptions import title_of
+from byhand.explain.render.table import predicted_tokens
 from byhand.explain.step import Record, Step
 
 LIKELIEST = 8
@@ -18,6 +19,8 @@ MAP_CELLS = 2_000_000  # in all the attention maps together
 def pictures(record: Record) -> dict[str, Any]:
     return {
         "next": _next_tokens(record),
+        "search": [[candidate._asdict() for candidate in beam] for beam in record.search],
+        "alignment": _alignment(record),
         "attention": _attention(record),
         "positions": _positions(record),
         "embeddings": [
@@ -45,6 +48,13 @@ def _next_tokens(record: Record) -> list[dict[str, Any]]:
         ]
         found.append({"token": step.rows.labels[row], "bars": bars})
     return found
+
+
+def _alignment(record: Record) -> dict[str, Any] | None:
+    if (shares := record.alignment()) is None:
+        return None
+    labels = {"targets": predicted_tokens(record), "sources": record["encoder.tokens"].rows.labels}
+    return {**labels, "shares": shares.round(3).tolist()}
 
 
 def _attention(record: Record) -> list[dict[str, Any]]:

@@ -39,6 +39,8 @@ def introduction(record: Record) -> list[str]:
     lines = [f"Text: {request['text']!r}"]
     if request["target"] is not None:
         lines.append(f"Target: {request['target']!r}")
+    elif chosen := [x for beam in record.search for x in beam if x.chosen]:
+        lines.append(f"Its own translation: {' '.join(chosen[-1].tokens)}")
     if request["seed"] is not None:
         lines.append(f"Weights: drawn with seed {request['seed']}")
     if "loss" in record:
@@ -49,4 +51,23 @@ def introduction(record: Record) -> list[str]:
     return lines
 
 
+def alignment_grid(record: Record) -> list[list[str]]:
+    """For each token of the translation, its attention to each source token, in per cent."""
+    shares = record.alignment()
+    if shares is None:
+        return []
+    rows = zip(predicted_tokens(record), shares.tolist(), strict=True)
+    header = ["", *record["encoder.tokens"].rows.labels]
+    return [header, *([token, *(f"{x:.0%}" for x in row)] for token, row in rows)]
+
+
+def predicted_tokens(record: Record) -> list[str]:
+    return [record["labels"].token(id) for id in record["labels"].value.ravel()]
+
+
+ALIGNMENT = "Where the decoder looks as it predicts each token: the mean of all cross-attention."
+SEARCH = (
+    "After each token the search keeps the likeliest beginnings, shown with their log "
+    "probabilities. Of those that end, the best per token wins. A * marks its path."
+)
 LEGEND = "@ is a matrix product, × works cell by cell, and ∇x is the gradient of the loss by x."

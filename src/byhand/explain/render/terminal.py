@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from rich.cells import cell_len, set_cell_size
 
 from byhand.explain.abridge import Selection, Shown
-from byhand.explain.render.table import LEGEND, grid, introduction
+from byhand.explain.render.table import (
+    ALIGNMENT,
+    LEGEND,
+    SEARCH,
+    alignment_grid,
+    grid,
+    introduction,
+)
 from byhand.explain.step import Record
 from byhand.explain.working import telling_cell, work_out
 
@@ -24,12 +31,31 @@ class Screen:
         yield self.styled(f"{record.model}, number by number", BOLD)
         for line in [*introduction(record), LEGEND]:
             yield self.wrapped(line)
+        if record.search and len(selection.shown) == len(record.select()):
+            yield from self.translation(record)
         for _, title, steps in selection.sections():
-            yield "\n" + self.styled(f"━━ {title} ".ljust(self.width, "━"), BOLD)
+            yield self.heading(title)
             for shown in steps:
                 yield "\n" + "\n".join(self.step(shown, selection.decimals))
         if notice := selection.notice():
             yield "\n" + self.wrapped(notice)
+
+    def translation(self, record: Record) -> Iterator[str]:
+        yield self.heading("Beam search")
+        yield self.wrapped(SEARCH)
+        for length, beam in enumerate(record.search, 1):
+            yield self.styled(f"\n  token {length}", DIM)
+            for tokens, total, _, chosen in beam:
+                text = " ".join(tokens)
+                while cell_len(text) > self.width - 14:
+                    text = "…" + text[2:]
+                yield self.styled(f"  {' *'[chosen]} {total:8.3f}  {text}", MARKED * chosen)
+        yield self.heading("Alignment")
+        yield self.wrapped(ALIGNMENT)
+        yield from self.table(alignment_grid(record), None)
+
+    def heading(self, title: str) -> str:
+        return "\n" + self.styled(f"━━ {title} ".ljust(self.width, "━"), BOLD)
 
     def step(self, shown: Shown, decimals: int) -> Iterator[str]:
         step = shown.step
