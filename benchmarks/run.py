@@ -5,9 +5,11 @@ python benchmarks/run.py --data FOLDER [BENCHMARK...]
 
 import argparse
 import os
+from functools import partial
 from pathlib import Path
 
 import training
+import translating
 import using
 
 BENCHMARKS = {
@@ -16,6 +18,11 @@ BENCHMARKS = {
     "shakespeare": training.shakespeare,
     "generate": using.generate,
     "start": using.start,
+    "explain": using.explain,
+    "pass": translating.one_pass,
+    "en-de": translating.quality,
+    "de-en": partial(translating.quality, source="de", target="en"),
+    "tokenised": partial(translating.quality, time="29m", form=".tok"),
 }
 
 if __name__ == "__main__":
@@ -23,7 +30,9 @@ if __name__ == "__main__":
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
-    parser.add_argument("--data", type=Path, required=True, help="holds tinyshakespeare.txt")
+    parser.add_argument(
+        "--data", type=Path, required=True, help="has tinyshakespeare.txt, multi30k/"
+    )
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores, {get_host_cpu_name()}\n")
     print("| job | peer | byhand | ratio |\n| --- | --- | --- | --- |")

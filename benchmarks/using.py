@@ -51,3 +51,22 @@ def start(data):
         first, second = (byhand(*command, new_path()) for _ in range(2))
     extra = f"{first.seconds - second.seconds:.1f} s, {first.megabytes:.0f} MB"
     report("The first compilation", "", extra, "")
+
+
+def explain(data):
+    import byhand as api
+
+    report(
+        "`byhand explain dog`",
+        "",
+        f"{median_run(lambda: byhand('explain', 'dog')).seconds:.2f} s",
+        "",
+    )
+    out, page = new_path(), new_path(".html")
+    byhand("train", data / "tinyshakespeare.txt", "--out", out)
+    model = api.load(out)
+    text = model.decode(model.encode((data / "tinyshakespeare.txt").read_text()[:999])[:64])
+    for more in ([], ["--backward"]):
+        run = median_run(lambda more=more: byhand("explain", out, text, "--out", page, *more))
+        job = f"A page for 64 tokens of the default Shakespeare model {' '.join(more)}"
+        report(job, "", f"{run.seconds:.2f} s, a file of {page.stat().st_size / 1e6:.1f} MB", "")

@@ -43,7 +43,7 @@ def record_of(model: "Model", setup: Setup) -> Record:
         setup = replace(setup, text=example.shown[0], target=target)
     if setup.text is None:
         raise ByhandError(f"Give the text that {model.name} is to work through.")
-    bundle, search = model.bundle, []
+    bundle, search = model.bundle, list[list[Candidate]]()
     if setup.seed is not None:
         bundle = replace(bundle, weights=paper_weights(model.transformer, setup.seed))
     own = None

@@ -21,7 +21,7 @@ class Shown:
 
     @property
     def values(self) -> Array:
-        return self.step.value[np.ix_(self.rows, self.columns)]
+        return self.step.value.take(self.rows, 0).take(self.columns, 1)
 
     @property
     def size(self) -> str:

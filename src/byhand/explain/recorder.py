@@ -113,7 +113,8 @@ class Recorder(Plain):
             if len(paths) < self.uses[name]:
                 return
             grad, about = sum(paths[1:], paths[0]), descriptions.MEETING
-        self.grads[name] = self.keep(f"grad.{name}", grad, about, "gradient", *axes)
+        total: Any = self.keep(f"grad.{name}", grad, about, "gradient", *axes)
+        self.grads[name] = total
 
     # Keeping steps
 

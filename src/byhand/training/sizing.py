@@ -126,7 +126,7 @@ def choose(
     # Model and text should grow together, and a small text cannot fill a large model.
     wanted = min(180e3 * work**0.5, (1200 if text.pairs else 800) * text.tokens**0.55)
     shapes = PAIR_SHAPES if text.pairs else SHAPES
-    layers, width = min(shapes, key=lambda x: abs(math.log(_body(*x, text.pairs) / wanted)))
+    layers, width = min(shapes, key=lambda x: abs(math.log(_body(x[0], x[1], text.pairs) / wanted)))
     heads = fixed.get("heads", fixed.get("kv_heads", 1))
     layers, width = settle("layers", layers), settle("width", _rounded(width, 2 * heads))
     settle("heads", _heads(width, fixed.get("kv_heads", 1)))

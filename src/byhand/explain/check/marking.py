@@ -80,10 +80,12 @@ class Marker:
         allowed = _allowance(step, answer, expected, np.array(roundings))
 
         def misses(candidate: Array, leeway: float = 1) -> Array:
-            return ~(np.abs(given - candidate) <= leeway * allowed) & ~np.isnan(given)
+            near: Array = np.abs(given - candidate) <= leeway * allowed
+            return ~near & ~np.isnan(given)
 
         # A cell is right if it follows from any fair reading of the earlier work.
-        wrong, base = misses(expected), self.own
+        base: Values = self.own
+        wrong = misses(expected)
         if wrong.any():
             readings = list(self.readings(chain))
             results = [compute(step, values) for values in readings]

@@ -67,7 +67,7 @@ def _attention(record: Record) -> list[dict[str, Any]]:
         layer = layers.setdefault(step.section, {"title": title_of(step.section) + cut, **labels})
         shades = (step.value[:side, :side] * 255).round().astype(np.uint8)
         layer.setdefault("heads", []).append(
-            {"step": step.name, "shades": base64.b64encode(shades).decode()}
+            {"step": step.name, "shades": base64.b64encode(shades.tobytes()).decode()}
         )
     return list(layers.values())
 

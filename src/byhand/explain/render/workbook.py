@@ -17,6 +17,7 @@ from byhand.explain.render.table import LEGEND, introduction
 from byhand.explain.step import Record, Step
 from byhand.explain.working import Writer
 
+SHEETS = ["About", "Weights", "Forward", "Backward", "Update", "After"]
 MOST_CELLS = 150_000
 WIDEST, LONGEST_FORMULA = 16_000, 8192  # Excel's limits
 LONGEST_SUM = 16  # terms that are written out one by one
@@ -83,9 +84,7 @@ class Sheets:
         self.looks = {name: book.add_format(look) for name, look in looks.items()}
 
         used = {"About", *map(sheet_of, steps)}
-        names = [
-            n for n in ("About", "Weights", "Forward", "Backward", "Update", "After") if n in used
-        ]
+        names = [name for name in SHEETS if name in used]
         self.sheets = {name: book.add_worksheet(name) for name in names}
         for sheet in self.sheets.values():
             sheet.hide_gridlines(2)

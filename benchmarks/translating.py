@@ -1,0 +1,63 @@
+"""Translation on Multi30k: the time of a pass beside `nn.Transformer`, and BLEU in a given time."""
+
+from timing import byhand, median_run, new_path, report
+
+BATCH = 128  # pairs
+
+
+def files(data, part, source, target, form=""):
+    return [data / "multi30k" / f"{part}{form}.{language}" for language in (source, target)]
+
+
+def one_pass(data):
+    import peer_translator as peer
+
+    import byhand as api
+
+    source, target = files(data, "train", "en", "de")
+    sides = [path.read_text("utf-8").split("\n")[:-1] for path in (source, target)]
+    out, steps = new_path(), round(len(sides[0]) / BATCH)
+    shape = {"layers": peer.LAYERS, "width": peer.WIDTH, "heads": peer.HEADS, "batch": BATCH}
+    shape |= {"feed-forward": peer.FEED_FORWARD, "vocabulary": peer.VOCABULARY, "steps": steps}
+    shape |= {"dropout": peer.DROPOUT, "optimizer": "adamw", "norm-place": "post"}
+    flags = [word for name, value in shape.items() for word in (f"--{name}", value)]
+    flags += ["--attention-bias", "--feed-forward-bias"]
+    val = files(data, "val", "en", "de")
+    flags += ["--val", val[0], "--val-target", val[1]]
+    ours = byhand("train", source, "--target", target, "--out", out, *flags)
+
+    encode = api.load(out).tokenizer.encode
+    pairs = [
+        ([*encode(a), peer.END], [peer.START, *encode(b), peer.END])
+        for a, b in zip(*sides, strict=True)
+    ]
+    groups = peer.batches(pairs, BATCH)
+    bfloat16 = min([True, False], key=lambda mode: peer.seconds_to_train(groups[:12], mode))
+    theirs = peer.seconds_to_train(groups, bfloat16)
+    cells = (
+        f"{theirs:.1f} s ({'bfloat16' if bfloat16 else 'float32'}, steps alone)",
+        f"{ours.seconds:.1f} s (whole command), {ours.megabytes:.0f} MB",
+    )
+    report(
+        "One pass over Multi30k at Transformer-Tiny's shape",
+        *cells,
+        f"{theirs / ours.seconds:.1f}×",
+    )
+
+
+def quality(data, source="en", target="de", time="5m", form=""):
+    """Default settings. The test set is only ever scored."""
+    train, val, test = (files(data, x, source, target, form) for x in ("train", "val", "test2016"))
+    out, validation = new_path(), ["--val", val[0], "--val-target", val[1]]
+    run = byhand(
+        "train", train[0], "--target", train[1], *validation, "--out", out, "--time", time, "--json"
+    )
+    scoring = ["--tokenize", "none"] if form else []
+    result = byhand("eval", out, test[0], "--target", test[1], "--json", *scoring).json
+    job = f"Multi30k {source}→{target}, {'lowercased and tokenised' if form else 'cased'}"
+    cell = f"BLEU {result['bleu']:.2f}, chrF {result['chrf']:.2f} in {run.seconds:.0f} s"
+    report(job, "", f"{cell}, {run.json['passes']:.0f} passes, {run.megabytes:.0f} MB", "")
+    for beam in (1, 5):
+        command = "translate", out, "--file", test[0], "--beam", beam
+        seconds = median_run(lambda command=command: byhand(*command), 3).seconds
+        report(f"Translating its 1,000 test sentences, beam {beam}", "", f"{seconds:.2f} s", "")
