@@ -12,10 +12,22 @@ from byhand.errors import ByhandError
 
 if TYPE_CHECKING:
     from byhand.api.demo import demo
+    from byhand.api.learning import Optimizer, create
     from byhand.api.model import Model, load
+    from byhand.api.reporting import report
     from byhand.api.train import Interrupted, train
 
-__all__ = ["ByhandError", "Interrupted", "Model", "demo", "load", "train"]
+__all__ = [
+    "ByhandError",
+    "Interrupted",
+    "Model",
+    "Optimizer",
+    "create",
+    "demo",
+    "load",
+    "report",
+    "train",
+]
 
 IMPORTED_AT = time.monotonic()  # the command line's time budget counts from here
 
@@ -25,6 +37,9 @@ _HOMES = {
     "train": "train",
     "Interrupted": "train",
     "demo": "demo",
+    "Optimizer": "learning",
+    "create": "learning",
+    "report": "reporting",
 }
 
 

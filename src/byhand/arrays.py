@@ -32,6 +32,10 @@ class Sequences:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    def only(self, which: Array) -> Sequences:
+        """Some of the sequences, still among the same rows."""
+        return Sequences(self.lengths[which], self.starts[which])
+
     @cached_property
     def real(self) -> Array:
         """[sequences, longest]: the padding mask, True at a token and False past the end."""

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from byhand import builtin
 from byhand.api.model import Model, load
@@ -11,16 +12,36 @@ from byhand.builtin.example import Example
 from byhand.errors import ByhandError
 from byhand.explain.abridge import Selection
 from byhand.explain.render.terminal import Screen
+from byhand.terminal import reports
 from byhand.terminal.progress import observer_for_this_place
-from byhand.terminal.text import say
+from byhand.terminal.text import say, wrapped
+from byhand.training.job import as_flags
 
 WATCHING = 3.0  # seconds; in a terminal, training is slowed to this so that it can be seen
 
+TASKS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
+    "addition": (
+        "There are a million sums of numbers below 1,000. The model sees 50,000 of them. If it "
+        "gets the others right too, it has learned to add.",
+        {"task": "addition", "time": "15s"},
+        ["12+345=", "999+1=", "407+598="],
+    ),
+    "grokking": (
+        "The model sees 30% of the table of addition modulo 113. Watch the two curves: first it "
+        "memorises what it sees and fails on the rest. Only later does it find the rule.",
+        {"task": "modular"},
+        ["2+3=", "100+20=", "112+1="],
+    ),
+}
+
 
 def demo(name: str = "tinyllm", show: Callable[[str], None] = say) -> Model:
-    """Train tinyllm or dog, show what it has learned, and return it."""
+    """Train a model, show what it has learned, and return it."""
+    if name in TASKS:
+        return _task_demo(name, show)
     if name not in builtin.BUILTINS:
-        raise ByhandError(f"There is no demo called {name}. Try {' or '.join(builtin.BUILTINS)}.")
+        known = ", ".join([*builtin.BUILTINS, *TASKS])
+        raise ByhandError(f"There is no demo called {name}. Try one of {known}.")
     example = builtin.BUILTINS[name]
     untrained = load(name)
     corpus = [f"{s} → {t}" for s, t in zip(example.sources or (), example.lines, strict=False)]
@@ -34,6 +55,18 @@ def demo(name: str = "tinyllm", show: Callable[[str], None] = say) -> Model:
     _show_a_step(model, show)
     show(f"\nSee every step:             byhand explain {name} --backward --out {name}.html")
     show("Train on text of your own:  byhand train book.txt --out runs/book")
+    return model
+
+
+def _task_demo(name: str, show: Callable[[str], None]) -> Model:
+    introduction, settings, prompts = TASKS[name]
+    show(wrapped(introduction) + "\n")
+    model = train(**settings)
+    show("\n" + reports.scores(model.evaluate()) + "\n")
+    for prompt in prompts:
+        show(f"  {prompt}{model.generate(prompt)}")
+    command = " ".join(["byhand train", *as_flags(settings), "--out", f"runs/{name}"])
+    show(f"\nKeep one, and see inside it:\n  {command}\n  byhand report runs/{name}")
     return model
 
 
@@ -55,7 +88,9 @@ def _show_sums(example: Example, model: Model, show: Callable[[str], None]) -> N
     show("The floor is above 0 because nothing tells how a line starts, or what follows 2 +.\n")
     for prompt in ("2 + 2", "2 + 3"):
         show(f"  {prompt} → {prompt}{model.generate(prompt, temperature=0)}")
-    show("\nIt has memorised these two sums. Six lines cannot teach it to add.")
+    show(
+        "\nIt has memorised these two sums. Six lines cannot teach it to add;\n`byhand demo addition` has enough."
+    )
 
 
 def _show_a_step(model: Model, show: Callable[[str], None]) -> None:

@@ -6,9 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from byhand.api.accuracy import accuracy, seen_and_unseen
+from byhand.api.copying import LARGEST_CORPUS, copying
 from byhand.builtin.example import Example
 from byhand.data.corpus import pairs_in
 from byhand.data.reading import Reader
+from byhand.data.split import Split
+from byhand.data.tasks.batches import Encoded
+from byhand.data.tasks.rules import Task
 from byhand.decoding.beam import Search
 from byhand.decoding.quality import Quality
 from byhand.engines.machine import cores
@@ -17,7 +22,7 @@ from byhand.errors import ByhandError
 from byhand.schema import setting
 from byhand.terminal.text import note
 from byhand.training.job import Job
-from byhand.training.resume import parts_of, same_data
+from byhand.training.resume import parts_of, same_data, same_examples
 from byhand.training.scoring import Exam, exams, total_loss
 
 if TYPE_CHECKING:
@@ -27,6 +32,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Options:
     target: str | None = setting("", None)
+    task: str | None = setting("", None)
     encoding: str = setting("", Job.encoding)
     field: str = setting("", Job.field)
     columns: str | None = setting("", None)
@@ -37,14 +43,20 @@ class Options:
     lowercase: bool = setting("", False)
 
 
-def evaluate(model: "Model", data: list[str], options: Options) -> dict[str, Any]:
+def evaluate(model: "Model", data: list[str], options: Options, generator: Any) -> dict[str, Any]:
+    if model.bundle.task:
+        return _score_task(model, model.bundle.task, data, options, generator)
     if options.target and not (data and model.translates):
         raise ByhandError("--target is the translation of DATA, for scoring a translator.")
     if not data and model.example:
         return _score_example(model, model.example, options)
-    texts, size = _texts(model, data, options) if data else _held_back(model)
+    split = None if data else _run_data(model)
+    texts, size = (
+        (split.held_back, sum(map(len, split.held_back))) if split else _texts(model, data, options)
+    )
     if not model.translates:
-        return _score(model, exams(texts, model.tokenizer, model.config), size // 2)
+        result = _score(model, exams(texts, model.tokenizer, model.config), size // 2)
+        return result | (copying(model, split) if split and split.size <= LARGEST_CORPUS else {})
     texts = list(texts)
     result = _score_translations(model, pairs_in(texts), options)
     if model.bundle.source_tokenizer:  # the loss needs one vocabulary for both sides
@@ -68,14 +80,32 @@ def _texts(model: "Model", data: list[str], options: Options) -> tuple[Iterable[
     return map(corpus.piece, range(corpus.pieces)), corpus.size
 
 
-def _held_back(model: "Model") -> tuple[Iterable[str], int]:
+def _run_data(model: "Model") -> Split:
     if not model.bundle.training:
         raise ByhandError("The model has no held-back text. Name the text to score.")
     job, _, facts, _ = parts_of(model.bundle)
     split = same_data(job, facts, note, "Name the text to score.")
     if not split.held_back:
         raise ByhandError("The run held no text back. Name the text to score.")
-    return split.held_back, facts.held_back_characters
+    return split
+
+
+def _score_task(
+    model: "Model", task: Task, data: list[str], options: Options, generator: Any
+) -> dict[str, Any]:
+    if data:
+        reader = Reader(
+            False, options.encoding, options.field, options.columns, options.delimiter, note
+        )
+        corpus = reader.paired(data, options.target)
+        pairs = [(a, b) for a, b in pairs_in(map(corpus.piece, range(corpus.pieces)))]
+        return accuracy(model, task, pairs)
+    examples = model.examples or same_examples(model.bundle, options.task, generator, note)
+    batches = Encoded(task, examples.unseen, model.tokenizer, model.translates).scoring_batches()
+    exam = Exam(batches, sum(len(answer) + 1 for _, answer in examples.unseen))
+    return seen_and_unseen(model, task, examples.seen, examples.unseen) | _score(
+        model, [exam], exam.tokens
+    )
 
 
 def _score_example(model: "Model", example: Example, options: Options) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From a model and what the user typed to the record of one example."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from byhand.arrays import IGNORED, Array, Batch, Weights
 from byhand.decoding.beam import Search
 from byhand.engines.plain import Plain
 from byhand.errors import ByhandError
+from byhand.explain.changes import Changes, Replacement
 from byhand.explain.passes import record_passes, visible
 from byhand.explain.step import Candidate, Record
 from byhand.model.initial import paper_weights
@@ -35,7 +37,9 @@ class Setup:
         check(self)
 
 
-def record_of(model: "Model", setup: Setup) -> Record:
+def record_of(
+    model: "Model", setup: Setup, replacements: Mapping[str, Replacement] | None = None
+) -> Record:
     example = model.example
     if example and setup.text in (None, example.shown[0]):
         whole = setup.text is None or model.translates
@@ -47,14 +51,18 @@ def record_of(model: "Model", setup: Setup) -> Record:
     if setup.seed is not None:
         bundle = replace(bundle, weights=paper_weights(model.transformer, setup.seed))
     own = None
-    if model.translates and setup.target is None:
+    if bundle.task and setup.target is None:
+        model.prompt(setup.text or "")  # refuses one that the model cannot read
+        answer = bundle.task.solve(setup.text or "") or model.generate(setup.text or "")
+        setup = replace(setup, target=answer)
+    elif model.translates and setup.target is None:
         own, search = _own_translation(model, bundle.weights, setup.text or "", setup.beam)
     batch = _batch(model, setup.text or "", setup.target, own)
     lengths = [len(tokens.ids) for tokens in (batch.inputs, batch.source) if tokens]
     check_record_memory(model.config, max(lengths), setup.backward)
     fingerprint = f"{zlib.crc32(bundle.weights.flat.astype(np.float32).tobytes()):08x}"
     record = Record(printable(model.name), model.config, asdict(setup), fingerprint, search=search)
-    record_passes(record, model.transformer, bundle, batch)
+    record_passes(record, model.transformer, bundle, batch, Changes(replacements or {}))
     return record
 
 
@@ -85,6 +93,8 @@ def _own_translation(
 def _batch(model: "Model", text: str, target: str | None, own: list[int] | None) -> Batch:
     """Each token's label is the next one. Only a whole example has a label for its last."""
     tokenizer = model.tokenizer
+    if model.bundle.task:
+        return model.batch([text], [target or ""])
     if model.translates:
         ids = model.encode(target or "") + (own or [])
     else:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 
 from byhand import builtin
-from byhand.api import evaluation
+from byhand.api import batches, evaluation
+from byhand.api.accuracy import answered
 from byhand.api.translating import translations
-from byhand.arrays import Array, Tokens
+from byhand.arrays import Array, Batch, Tokens, Weights
 from byhand.builtin.example import Example
+from byhand.data.tasks.examples import Examples
 from byhand.data.tokenizer import clean
+from byhand.decoding.answering import prompt_ids
 from byhand.decoding.beam import Search
 from byhand.decoding.generate import Window, generate, until
 from byhand.decoding.sampling import Sampling
@@ -24,23 +29,26 @@ from byhand.decoding.translate import Translation
 from byhand.engines.loading import load_engine, quickest_engine
 from byhand.engines.plain import Plain
 from byhand.errors import ByhandError, suggestion
-from byhand.model.transformer import Transformer
+from byhand.model.transformer import Block, Transformer
 from byhand.schema import build
 from byhand.store import folder as store
 from byhand.store.claim import claim
 from byhand.terminal.text import note
+from byhand.training.job import FROM_PYTHON
 
 if TYPE_CHECKING:
     from byhand.api.checking import Marks
     from byhand.api.trace import Trace
+    from byhand.explain.changes import Replacement
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-def load(model: PathLike, engine: str | None = None) -> Model:
+def load(model: PathLike, engine: str | None = None, block: type[Block] = Block) -> Model:
     """Open a model folder, or a built-in: tinyllm, dog or dog-1layer.
 
-    Without an `engine`, each call uses the one that will finish it first.
+    Without an `engine`, each call uses the one that will finish it first. A model with a
+    `block` of your own needs that class again.
     """
     name = os.fspath(model)
     if builtin.is_builtin(name):
@@ -51,14 +59,15 @@ def load(model: PathLike, engine: str | None = None) -> Model:
             f"{name} is not a model folder, or one of the built-ins {', '.join(builtin.BUILTINS)}."
             + suggestion(name, builtin.BUILTINS)
         )
-    return Model(store.load(folder), name, engine)
+    return Model(store.load(folder, block), name, engine)
 
 
 class Model:
     def __init__(self, bundle: store.Bundle, name: str, engine: str | None = None) -> None:
         self.bundle, self.name, self.engine = bundle, name, engine
         self.config, self.weights, self.tokenizer = bundle.config, bundle.weights, bundle.tokenizer
-        self.transformer = Transformer(bundle.config)
+        self.transformer = Transformer(bundle.config, bundle.block)
+        self.examples: Examples | None = None  # of its task, if it has just been trained
 
     def __repr__(self) -> str:
         return f"<byhand.Model {self.name}: {self.weights.flat.size:,} parameters>"
@@ -97,13 +106,22 @@ class Model:
         prompt: str = "",
         *,
         max_tokens: int = 256,
-        temperature: float = Sampling.temperature,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
         stop: str | Sequence[str] = (),
         seed: int | None = None,
     ) -> Iterator[str]:
-        """The text that follows the prompt, in pieces, as it is made."""
+        """The text that follows the prompt, in pieces, as it is made.
+
+        A model of a task gives its likeliest answer, in one piece.
+        """
+        if self.bundle.task:
+            if temperature or top_k or top_p:
+                raise ByhandError("A task has one right answer, so the likeliest is always given.")
+            self.prompt(prompt)
+            return iter(answered(self, [prompt]))
+        temperature = Sampling.temperature if temperature is None else temperature
         if self.translates:
             raise ByhandError(f"{self.name} is a translator. Use translate.")
         stops = [stop] if isinstance(stop, str) else list(stop)
@@ -149,9 +167,11 @@ class Model:
 
         A translator also gets BLEU and chrF. The options are the flags of `byhand eval`.
         """
+        generator = None if isinstance(options.get("task"), str | Path | None) else options["task"]
+        options |= {"task": FROM_PYTHON} if generator else {}
         given = {name: os.fspath(x) if isinstance(x, Path) else x for name, x in options.items()}
         chosen = build(evaluation.Options, {k: x for k, x in given.items() if x is not None})
-        return evaluation.evaluate(self, [os.fspath(item) for item in data], chosen)
+        return evaluation.evaluate(self, [os.fspath(item) for item in data], chosen, generator)
 
     def explain(
         self,
@@ -163,23 +183,48 @@ class Model:
         optimizer: str = "sgd",
         lr: float | None = None,
         beam: int = Search.beam,
+        replace: Mapping[str, Replacement] | None = None,
     ) -> Trace:
         """Every number that the model computes for a text.
 
         `target` is the right translation, or the right continuation. `backward` goes on to the
         gradients and one update. `seed` replaces the weights by new ones with two decimals.
         With no target, a translator works through its own translation, found with the `beam`.
+        `replace` maps step names to numbers, arrays or functions that stand in for their values.
         """
         from byhand.api.explaining import Setup, record_of
         from byhand.api.trace import Trace
 
-        return Trace(record_of(self, Setup(text, target, backward, seed, optimizer, lr, beam)))
+        setup = Setup(text, target, backward, seed, optimizer, lr, beam)
+        return Trace(record_of(self, setup, replace), self.transformer)
 
     def check(self, answers: PathLike | Mapping[str, Any], **setup: Any) -> Marks:
         """Mark a person's own working. It takes the arguments of `explain`."""
         from byhand.api.checking import check
 
         return check(self, answers, setup)
+
+    def batch(self, texts: Sequence[str], targets: Sequence[str] | None = None) -> Batch:
+        """Texts to score or learn from. With targets, only those are scored."""
+        return batches.of_texts(self, texts, targets)
+
+    def loss(self, batch: Batch) -> float:
+        """The mean of −ln p over the batch's labels."""
+        return float(self.transformer.loss(self.learner, batch).value.item())
+
+    def gradients(self, batch: Batch, dropout: float = 0.0, seed: int = 0) -> tuple[float, Weights]:
+        """The loss, and its gradient with respect to each parameter."""
+        gradients, ops = self.weights.zeros(), self.learner
+        ops.start(dropout, seed)
+        loss = self.transformer.loss(ops, batch)
+        ops.backward(loss, gradients)
+        return float(loss.value.item()), gradients
+
+    @cached_property
+    def learner(self) -> Plain:
+        """An engine that works on the weights themselves, and so sees every update."""
+        large = self.weights.flat.dtype == np.float32 and self.weights.flat.size > 10_000
+        return load_engine(self.engine or ("fast" if large else "plain"), note)[0](self.weights)
 
     @property
     def example(self) -> Example | None:
@@ -196,14 +241,24 @@ class Model:
             "parameters": self.weights.flat.size,
             "architecture": asdict(self.config),
             "tokenizer": {"kind": self.tokenizer.kind, **self.tokenizer.framing},
+            "task": self.bundle.task and asdict(self.bundle.task),
             "shapes": {name: list(array.shape) for name, array in self.weights.items()},
             "training": self.bundle.training,
         }
 
     def save(self, out: PathLike, overwrite: bool = False) -> None:
+        """Write a copy, without the run's snapshots, which quote a few tokens of its data."""
         folder = Path(out).expanduser()
         with claim(folder, overwrite):
-            store.save(folder, self.bundle)
+            store.save(folder, dataclasses.replace(self.bundle, snapshots=[]))
+
+    def prompt(self, text: str) -> Tokens:
+        """A task's prompt, as the model reads it."""
+        unknown: Counter[str] = Counter()
+        (ids,) = prompt_ids(self.bundle, [clean(text)], unknown)
+        if unknown:
+            raise ByhandError(self.tokenizer.describe(unknown))
+        return self.packed(ids)
 
     def source(self, sentence: str) -> Tokens:
         (self.bundle.source_tokenizer or self.tokenizer).encode(sentence)  # refuses unknown words

@@ -1,6 +1,5 @@
 """What `explain` returns: every step's numbers, and the forms that they can be shown in."""
 
-import html
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,9 +8,12 @@ from pathlib import Path
 from byhand.arrays import Array
 from byhand.errors import ByhandError, suggestion
 from byhand.explain.abridge import Selection
+from byhand.explain.lens import Lens
 from byhand.explain.render import terminal
+from byhand.explain.render.pages import framed
 from byhand.explain.step import Record
 from byhand.explain.working import work_out
+from byhand.model.transformer import Transformer
 from byhand.store import atomic
 
 FORMS = (".html", ".md", ".xlsx", ".json")
@@ -21,8 +23,8 @@ MOST_CELLS = 20_000_000  # in output that is not abridged
 class Trace(Mapping[str, Array]):
     """`trace[name]` is a step's matrix. The names come in the order of the calculation."""
 
-    def __init__(self, record: Record, patterns: Sequence[str] = ()) -> None:
-        self.record, self.steps = record, record.select(patterns)
+    def __init__(self, record: Record, model: Transformer, patterns: Sequence[str] = ()) -> None:
+        self.record, self.model, self.steps = record, model, record.select(patterns)
 
     def __getitem__(self, name: str) -> Array:
         if name not in self.record:
@@ -42,14 +44,15 @@ class Trace(Mapping[str, Array]):
         return self.text()
 
     def _repr_html_(self) -> str:
-        """The page, in a frame of its own so that a notebook's styles and keys stay apart."""
-        page = html.escape(self.render(".html").decode())
-        style = "width: 100%; height: 720px; border: 1px solid #8884"
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+        return framed(self.render(".html"))
 
     def only(self, *patterns: str) -> "Trace":
         """The steps with a pattern in their names, such as `decoder.0`, `head1` or `*.norm`."""
-        return Trace(self.record, patterns)
+        return Trace(self.record, self.model, patterns)
+
+    def lens(self) -> Lens:
+        """What the model would predict if it stopped after each layer."""
+        return Lens(self.record, self.model)
 
     def arithmetic(self, name: str, row: int, column: int, decimals: int = 4) -> str:
         """How trace[name][row, column] was computed."""
@@ -101,11 +104,7 @@ class Trace(Mapping[str, Array]):
             key = path.with_stem(f"{path.stem}-key")
             files = {path: workbook(self.record, self.steps, decimals, True), key: files[path]}
         for file, content in files.items():
-            try:
-                file.parent.mkdir(parents=True, exist_ok=True)
-                atomic.write_one(file, content)
-            except OSError as error:
-                raise ByhandError(f"Cannot write {file}: {error.strerror}.") from error
+            atomic.write_one(file, content)
         return list(files)
 
     def selection(self, cells: int, full: bool, decimals: int) -> Selection:

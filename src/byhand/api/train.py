@@ -9,17 +9,21 @@ from typing import Any
 
 from byhand import builtin
 from byhand.api.model import Model, PathLike, load
-from byhand.api.translating import Judge
 from byhand.engines.loading import load_engine
 from byhand.errors import ByhandError
+from byhand.model.transformer import Block
+from byhand.report.judges import judge_for
+from byhand.report.snapshots import take_snapshot
 from byhand.store import folder as store
 from byhand.store.claim import LOCK, claim
 from byhand.terminal.progress import observer_for_this_place
-from byhand.training.job import gather
+from byhand.training.builtins import plan_for_builtin
+from byhand.training.job import FROM_PYTHON, gather
 from byhand.training.plan import Plan
-from byhand.training.prepare import plan_for_builtin, plan_for_text
+from byhand.training.prepare import plan_for_text
 from byhand.training.resume import resumed_plan
 from byhand.training.run import Observer, Run
+from byhand.training.tasks import plan_for_task, runs_code
 
 
 class Interrupted(KeyboardInterrupt):
@@ -37,6 +41,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     progress: bool | Observer = True,
+    block: type[Block] = Block,
     began: float | None = None,
     **settings: Any,
 ) -> Model:
@@ -44,38 +49,44 @@ def train(
 
     `data` is files, folders, "shakespeare" or a built-in. The settings are the flags of
     `byhand train`, with `_` for `-` and `from_model` for `--from`. `config` is a TOML file of them.
-    The time budget counts from `began`, a reading of `time.monotonic`, or else from this call.
+    `task` may also be a generator function, or a list, of prompts and answers. `block` is a
+    subclass of `Block` to build the model of. The time budget counts from `began`, a reading of `time.monotonic`, or else from this call.
     """
     began = began or time.monotonic()
     paths = [path for item in data for path in (item if isinstance(item, list) else [item])]
+    generator = None if isinstance(settings.get("task"), str | Path | None) else settings["task"]
+    settings |= {} if generator is None else {"task": FROM_PYTHON}
     settings = gather(paths, Path(config) if config else None, settings)
     folder = None if out is None else Path(out).expanduser()
     observer = progress if isinstance(progress, Observer) else observer_for_this_place(progress)
     if resume:
         _check_resumable(folder, overwrite, settings)
-    elif not settings.get("data"):
-        raise ByhandError("Name the text to train on: files, folders, shakespeare or tinyllm.")
+    elif not settings.keys() & {"data", "task"}:
+        raise ByhandError(
+            "Name the text to train on: files, folders, shakespeare or tinyllm. Or give a --task."
+        )
 
     with claim(folder, replace=resume or overwrite) if folder else nullcontext():
         if folder and resume and store.holds_model(folder):
-            plan = resumed_plan(store.load(folder), folder, settings, observer.note)
+            plan = resumed_plan(
+                store.load(folder, block), folder, settings, generator, observer.note
+            )
             if plan.progress.finished:
                 observer.note(f"The run in {folder} has already finished.")
                 return Model(plan.bundle, str(folder))
         else:
-            plan = _new_plan(settings, observer)
+            plan = _new_plan(settings, generator, block, observer)
         engine, compiling = load_engine(plan.recipe.engine, observer.note, plan.recipe.precision)
-        pairs = next(iter(plan.exams.values())).pairs
-        run = Run(
-            plan, engine, folder, began + compiling, observer, Judge(pairs) if pairs else None
-        )
+        run = Run(plan, engine, folder, began + compiling, observer, judge_for(plan), take_snapshot)
         run.train()
 
     model = Model(plan.bundle, str(folder or "unsaved"))
+    model.examples = plan.examples
     if not plan.progress.finished:
         message = f"Stopped at step {plan.progress.step:,}."
         if folder:
-            command = shlex.join(["byhand", "train", "--resume", "--out", str(folder)])
+            script = ["--task", str(plan.job.task)] * runs_code(plan.job)
+            command = shlex.join(["byhand", "train", "--resume", "--out", str(folder), *script])
             message += f" Saved. To go on:\n  {command}"
         raise Interrupted(message, model, run.signal or signal.SIGINT)
     return model
@@ -87,15 +98,21 @@ def _check_resumable(folder: Path | None, overwrite: bool, settings: dict[str, A
     if folder is None:
         raise ByhandError("--resume needs the run's folder as --out.")
     # A run that was killed before its first save left only its lock. It starts again.
-    if not store.holds_model(folder) and not ((folder / LOCK).exists() and settings.get("data")):
+    if not store.holds_model(folder) and not (
+        (folder / LOCK).exists() and settings.keys() & {"data", "task"}
+    ):
         raise ByhandError(
             f"{folder} holds no checkpoint to resume. Start the run without --resume."
         )
 
 
-def _new_plan(settings: dict[str, Any], observer: Observer) -> Plan:
+def _new_plan(
+    settings: dict[str, Any], generator: Any, block: type[Block], observer: Observer
+) -> Plan:
+    if "task" in settings:
+        return plan_for_task(settings, generator, block, observer.note)
     first, *others = settings["data"]
     if builtin.is_builtin(first) and not others:
-        return plan_for_builtin(first, settings)
-    base = load(settings["from_model"]).bundle if "from_model" in settings else None
-    return plan_for_text(settings, base, observer.note)
+        return plan_for_builtin(first, settings, block)
+    base = load(settings["from_model"], block=block).bundle if "from_model" in settings else None
+    return plan_for_text(settings, base, block, observer.note)

@@ -7,14 +7,12 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from byhand.decoding.beam import Search
-from byhand.decoding.quality import Quality
 from byhand.decoding.translate import Mishaps, Translation, Translator
 from byhand.engines.machine import cores
 from byhand.engines.workers import Workers
 from byhand.errors import ByhandError
 from byhand.terminal.tally import Tally
 from byhand.terminal.text import note
-from byhand.training.run import Run
 
 if TYPE_CHECKING:
     from byhand.api.model import Model
@@ -27,6 +25,9 @@ def translations(
 ) -> Iterator[list[Translation]]:
     if not model.translates:
         raise ByhandError(f"{model.name} is a language model. Use generate.")
+    if model.bundle.task:
+        yield from ([Translation(model.generate(x) if x.strip() else "", 0.0)] for x in sentences)
+        return
     waiting = iter(sentences)
     some = list(islice(waiting, AT_A_TIME))
     workers = Workers(cores() if len(some) * search.beam > 64 else 1)
@@ -53,16 +54,3 @@ def _report(model: Model, mishaps: Mishaps) -> None:
         note(f"{lines(mishaps.divided)}: over {model.context} tokens, so translated in parts.")
     if mishaps.unfinished:
         note(f"{lines(mishaps.unfinished)}: the translation was cut off at its limit of length.")
-
-
-class Judge:
-    """Translates the held-back pairs of a run, greedily, and scores the result."""
-
-    def __init__(self, pairs: list[list[str]]) -> None:
-        self.sources = [source for source, _ in pairs]
-        self.quality = Quality([target for _, target in pairs])
-
-    def __call__(self, run: Run) -> dict[str, float]:
-        arguments = run.model, run.plan.bundle, run.trainer.readers, run.workers, Search(beam=1)
-        found = Translator(*arguments).translate(self.sources)
-        return self.quality.scores([best.text for best, *_ in found])

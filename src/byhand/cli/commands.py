@@ -45,7 +45,8 @@ def byhand_command(
 
 @app.command()
 def demo(
-    name: Annotated[str, Argument(metavar="[tinyllm|dog]")] = "tinyllm", as_json: Json = False
+    name: Annotated[str, Argument(metavar="[tinyllm|dog|addition|grokking]")] = "tinyllm",
+    as_json: Json = False,
 ) -> None:
     """Train a built-in model live, and use it."""
     if as_json:
@@ -94,7 +95,7 @@ def train(
     if as_json:
         say(json.dumps({"out": str(out), **result}))
     else:
-        use = "translate" if model.translates else "generate"
+        use = "translate" if model.translates and not model.bundle.task else "generate"
         say(f"{reports.summary(result)}\nTo use the model:\n  byhand {use} {shlex.quote(str(out))}")
 
 
@@ -102,7 +103,9 @@ def train(
 def generate(
     name: ModelName,
     prompt: Annotated[str, Argument(help="The text to continue.", show_default=False)] = "",
-    temperature: Annotated[float, Option(help="0 is greedy; higher is more varied.")] = 0.8,
+    temperature: Annotated[
+        float | None, Option(help="0 is greedy; higher is more varied. Default: 0.8.")
+    ] = None,
     top_k: Annotated[int | None, Option(help="Choose among so many likeliest tokens.")] = None,
     top_p: Annotated[float | None, Option(help="Choose within this much probability.")] = None,
     max_tokens: Annotated[int, Option(help="The most tokens to add.")] = 256,
@@ -114,6 +117,11 @@ def generate(
 ) -> None:
     """Continue a text."""
     model, prompt, texts = byhand.load(name, engine), typed(prompt), []
+    shown = (
+        prompt.rstrip("= ") + "="
+        if model.bundle.task and model.bundle.task.size
+        else prompt + " " * bool(model.bundle.task)
+    )
     for sample in range(samples):
         pieces = model.stream(
             prompt,
@@ -127,12 +135,12 @@ def generate(
         if as_json:
             texts.append("".join(pieces))
             continue
-        say(prompt if model.tokenizer.lines or not sample else f"\n---\n\n{prompt}", end="")
+        say(shown if model.tokenizer.lines or not sample else f"\n---\n\n{prompt}", end="")
         for piece in pieces:
             say(piece, end="")
         say("")
     if as_json:
-        say(json.dumps({"prompt": prompt, "text": prompt + texts[0], "continuations": texts}))
+        say(json.dumps({"prompt": prompt, "text": shown + texts[0], "continuations": texts}))
 
 
 app.command()(translating.translate)
@@ -143,6 +151,7 @@ def evaluate(
     name: ModelName,
     data: Annotated[list[str] | None, Argument(help="Default: what training held back.")] = None,
     target: Annotated[str | None, Option(help="The right translation of DATA.")] = None,
+    task: Annotated[str | None, Option(help="The Python file that the task came from.")] = None,
     encoding: Encoding = None,
     field: Annotated[str | None, Option(help="The key of the text in JSONL records.")] = None,
     columns: Annotated[str | None, Option(help="A table's source and target.")] = None,
@@ -162,12 +171,23 @@ def evaluate(
     reading = {"encoding": encoding, "field": field, "columns": columns, "delimiter": delimiter}
     scoring = {"tokenize": tokenize, "lowercase": lowercase, "length_penalty": length_penalty}
     model = byhand.load(name, engine)
-    result = model.evaluate(*data or [], target=target, beam=beam, **reading, **scoring)
+    result = model.evaluate(*data or [], target=target, task=task, beam=beam, **reading, **scoring)
     say(json.dumps(result) if as_json else reports.scores(result))
 
 
 app.command()(explaining.explain)
 app.command()(explaining.check)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], Argument(help="Model folders. Several are overlaid.")],
+    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+    as_json: Json = False,
+) -> None:
+    """Write a page that shows how runs went: curves, samples, and the model forming."""
+    path = byhand.report(*runs).save(out)
+    say(json.dumps({"files": [str(path)]}) if as_json else f"Wrote {path}.")
 
 
 @app.command()

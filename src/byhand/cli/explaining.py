@@ -37,6 +37,10 @@ def explain(
     optimizer: Optimizer = None,
     lr: Rate = None,
     beam: Beam = 5,
+    zero: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Set this step or head to 0. Can repeat.")
+    ] = None,
+    lens: Annotated[bool, Option("--lens", help="Only show each layer's prediction.")] = False,
     full: Annotated[bool, Option("--full", help="Never abridge a large matrix.")] = False,
     decimals: Annotated[int, Option(help="Digits after the point.")] = 4,
     names: Annotated[bool, Option("--list", help="Only list the steps.")] = False,
@@ -55,10 +59,14 @@ def explain(
         "optimizer": optimizer or "sgd",
         "lr": lr,
         "beam": beam,
+        "replace": dict.fromkeys(zero or [], 0.0),
     }
     trace = byhand.load(name).explain(text and typed(text), target and typed(target), **setup)  # type: ignore[arg-type]
     trace = trace.only(*only or [])
-    if out:
+    if lens:
+        found = trace.lens()
+        say(json.dumps({name: x.tolist() for name, x in found.items()}) if as_json else str(found))
+    elif out:
         files = list(map(str, trace.save(out, exercise, full, decimals)))
         say(json.dumps({"files": files}) if as_json else f"Wrote {' and '.join(files)}.")
     elif names:

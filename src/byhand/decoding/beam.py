@@ -45,15 +45,15 @@ class Search:
         end: int,
         watch: Watcher | None = None,
     ) -> list[list[Hypothesis]]:
-        """Each sentence's hypotheses, the best first.
+        """Each sentence's hypotheses, the best first. For a GPT, the sources are prompts.
 
         At each step a sentence keeps its likeliest continuations. One that ends leaves the beam
         and takes its place with it, so the search stops when the beam's places are all used up.
         """
-        memory, count = model.encode(ops, sources), len(sources.sequences)
-        assert memory is not None, "the model has no encoder"
-        limits = np.minimum(model.config.context, 4 * sources.sequences.lengths + 32)
-        cache = Cache(count * self.beam, int(limits.max()))
+        memory, lengths = model.encode(ops, sources), sources.sequences.lengths
+        count, prompts = len(lengths), lengths - 1 if memory is None else 0 * lengths
+        limits = np.minimum(model.config.context - prompts, 4 * lengths + 64)
+        cache = Cache(count * self.beam, int((prompts + limits).max()))
         finished: list[list[Hypothesis]] = [[] for _ in range(count)]
         places = np.full(count, self.beam)
         # One entry for each live hypothesis, sentence by sentence.
@@ -62,9 +62,10 @@ class Search:
 
         while len(owners):
             cache.keep(parents)
-            read = Sequences(memory.sequences.lengths[owners], memory.sequences.starts[owners])
             latest = Tokens(np.ascontiguousarray(ids[:, -1]), Sequences(np.ones_like(owners)))
-            logits = ops.array(model.logits(ops, latest, Memory(memory.states, read), cache))
+            read = memory and Memory(memory.states, memory.sequences.only(owners))
+            first = memory is None and ids.shape[1] == 1
+            logits = ops.array(model.logits(ops, sources if first else latest, read, cache))
             tokens, chances = likeliest(logits, self.beam)
 
             # Rank the candidates within each sentence, and keep as many as it has places.

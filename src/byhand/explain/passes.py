@@ -11,6 +11,7 @@ from byhand.data.tokenizer import Tokenizer
 from byhand.engines.plain import Plain, updates
 from byhand.errors import ByhandError
 from byhand.explain import descriptions
+from byhand.explain.changes import Changes
 from byhand.explain.recorder import Recorder
 from byhand.explain.step import Axis, Record
 from byhand.explain.traced import Stored
@@ -21,14 +22,19 @@ RATES = (0.1, 0.01, 0.001, 0.0001)  # by default, the first of these that lowers
 ADAM = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8, "number": 1, "shrink": 1, "clip": 1}
 
 
-def record_passes(record: Record, model: Transformer, bundle: Bundle, batch: Batch) -> None:
+def record_passes(
+    record: Record, model: Transformer, bundle: Bundle, batch: Batch, changes: Changes
+) -> None:
     weights, axes = bundle.weights.copy(np.float64), _axes(model, bundle, batch)
-    recorder = Recorder(weights, record, axes)
+    recorder = Recorder(weights, record, axes, changes=changes)
     recorder.start()
     loss = _forward(recorder, model, batch)
+    changes.check_used(record)
     _put_first(axes["vocabulary"], batch, record["logits"].value)
     if not record.request["backward"]:
         return
+    if changes.replacements:
+        raise ByhandError("A replaced step has no gradient to pass on. Leave out --backward.")
     if loss is None:
         raise ByhandError("One token has no next token to learn. Give more text, or --target.")
     grads = recorder.propagate(loss)

@@ -11,6 +11,7 @@ from byhand.arrays import Parameter, Weights
 from byhand.engines.plain import Plain
 from byhand.engines.tape import Named, Op
 from byhand.explain import descriptions
+from byhand.explain.changes import Changes
 from byhand.explain.step import Axis, Record, Step
 from byhand.explain.traced import Known, Rearranged, Stored, Traced, traced
 
@@ -28,6 +29,7 @@ class Recorder(Plain):
         axes: dict[str, Axis],
         prefix: str = "",
         updated: dict[str, Stored] | None = None,
+        changes: Changes | None = None,
     ) -> None:
         """`axes` labels each stack's tokens, each embedding table, and the vocabulary."""
         super().__init__(weights)
@@ -36,6 +38,7 @@ class Recorder(Plain):
         self.kinds: dict[str, str] = {}
         self.rows: dict[str, Axis] = {}
         self.heads: list[list[Step]] = []  # waiting to be listed head by head
+        self.changes = changes or Changes({})
         self.going_back = False
 
     # The forward pass
@@ -129,7 +132,7 @@ class Recorder(Plain):
     ) -> Stored:
         """Store an array as a step, or as a step for each head if it has four axes."""
         source = value if isinstance(value, Traced) else None
-        array = np.asarray(value if source is None else source.value, np.float64)
+        array = np.array(value if source is None else source.value, np.float64)
         by_head, steps = array.ndim == 4, []
         for head, matrix in enumerate(array[0] if by_head else [np.atleast_2d(array)]):
             matrix = matrix.reshape(len(matrix), -1)
@@ -138,6 +141,7 @@ class Recorder(Plain):
             named = name.replace("*", str(head))
             steps.append(Step(named, matrix, rows, columns, about, self.section, kind, source))
             steps[-1].head = head if by_head else None
+            self.changes.apply(steps[-1])
         if by_head:
             self.heads.append(steps)
         else:

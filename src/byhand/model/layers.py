@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from byhand.arrays import Parameter, Role
 from byhand.model.cache import Cache
@@ -15,6 +17,8 @@ class Layer:
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+    __call__: Callable[..., Any]  # the forward pass: it takes the ops, then its inputs
 
     def declare(self, name: str, shape: tuple[int, ...], role: Role) -> Parameter:
         return Parameter(f"{self.name}.{name}", shape, role)

@@ -21,16 +21,18 @@ class Memory:
 
 
 class Transformer(Layer):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, block: type[Block] | None = None) -> None:
+        """`block` is a subclass of `Block`, for a design of your own."""
         super().__init__("model")
+        block = block or Block
         self.config = config
         shape = (config.vocabulary, config.width)
         embedding = source = Parameter("embedding.weight", shape, "embedding")
         if config.source_vocabulary:
             source_shape = (config.source_vocabulary, config.width)
             source = Parameter("source_embedding.weight", source_shape, "embedding")
-        self.encoder = Stack("encoder", config, source) if config.encoder_layers else None
-        self.decoder = Stack("decoder", config, embedding)
+        self.encoder = Stack("encoder", config, source, block) if config.encoder_layers else None
+        self.decoder = Stack("decoder", config, embedding, block)
         self.output = embedding if config.tied else Parameter("output.weight", shape, "output")
 
     def loss(self, ops: Ops, batch: Batch, mean: bool = True, smoothing: float = 0.0) -> Tensor:
@@ -58,13 +60,13 @@ class Transformer(Layer):
 class Stack(Layer):
     """An encoder or a decoder: embed the tokens, then pass them through each block."""
 
-    def __init__(self, name: str, config: Config, table: Parameter) -> None:
+    def __init__(self, name: str, config: Config, table: Parameter, block: type[Block]) -> None:
         super().__init__(name)
         self.causal = name == "decoder"
         layers = config.layers if self.causal else config.encoder_layers
         cross = self.causal and config.encoder_layers > 0
         self.embedding = Embedding(name, config, table)
-        self.blocks = [Block(f"{name}.{index}", config, cross) for index in range(layers)]
+        self.blocks = [block(f"{name}.{index}", config, cross) for index in range(layers)]
         self.norm = Norm.of(f"{name}.final_norm", config) if config.final_norm else None
 
     def __call__(
@@ -127,7 +129,7 @@ class Block(Layer):
 class Residual(Layer):
     """x + sublayer(norm(x)) for pre-norm; norm(x + sublayer(x)) for post-norm, as in 2017."""
 
-    def __init__(self, sublayer: Attention | FeedForward, config: Config) -> None:
+    def __init__(self, sublayer: Layer, config: Config) -> None:
         super().__init__(sublayer.name)
         self.pre_norm = config.norm_place == "pre"
         self.sublayer = sublayer

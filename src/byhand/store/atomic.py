@@ -8,7 +8,10 @@ leaves one whole version, and the next writer finishes the move.
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
+
+from byhand.errors import ByhandError
 
 WRITING, WRITTEN = ".writing", ".written"
 
@@ -34,10 +37,13 @@ def write_all(folder: Path, files: Mapping[str, bytes], owned: Iterable[str]) ->
 def write_one(path: Path, content: bytes) -> None:
     unfinished = path.with_name(f".{path.name}{WRITING}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         unfinished.write_bytes(content)
         unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        with suppress(OSError):
+            unfinished.unlink()
+        raise ByhandError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def settle(folder: Path) -> None:

@@ -13,10 +13,11 @@ import safetensors.numpy
 import tokenizers
 
 from byhand.arrays import Array, Weights
+from byhand.data.tasks.rules import KINDS, Task
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError
 from byhand.model.config import Config
-from byhand.model.transformer import Transformer
+from byhand.model.transformer import Block, Transformer
 from byhand.schema import build
 from byhand.store import atomic
 
@@ -27,9 +28,11 @@ TOKENIZER, SOURCE_TOKENIZER, RESUME = (
     "source_tokenizer.json",
     "resume.safetensors",
 )
-FILES = (CONFIG, WEIGHTS, METRICS, TOKENIZER, SOURCE_TOKENIZER, RESUME)
+SNAPSHOTS = "snapshots.jsonl"
+FILES = (CONFIG, WEIGHTS, METRICS, SNAPSHOTS, TOKENIZER, SOURCE_TOKENIZER, RESUME)
 
 T = TypeVar("T")
+Json = dict[str, Any]
 
 
 @dataclass
@@ -42,6 +45,9 @@ class Bundle:
     source_tokenizer: Tokenizer | None = None  # if a translator's two sides have their own
     training: dict[str, Any] = field(default_factory=dict)  # how it was trained, as JSON
     metrics: list[dict[str, Any]] = field(default_factory=list)
+    snapshots: list[dict[str, Any]] = field(default_factory=list)  # for the report
+    task: Task | None = None  # how prompts and answers are spelt, if it was trained on a task
+    block: type[Block] = Block
 
     def sources(self, sentences: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
         """The ids that the encoder reads. Shared tokens close with the end token."""
@@ -55,14 +61,18 @@ def save(folder: Path, bundle: Bundle, resume: Mapping[str, Array] | None = None
         "format_version": FORMAT_VERSION,
         "architecture": asdict(bundle.config),
         "tokens": bundle.tokenizer.framing,
+        "task": bundle.task and asdict(bundle.task),
+        "block": bundle.block.__name__,
         "training": bundle.training,
     }
     files = {
         CONFIG: (json.dumps(description, indent=2) + "\n").encode(),
         WEIGHTS: safetensors.numpy.save(dict(bundle.weights)),
         TOKENIZER: bundle.tokenizer.backend.to_str().encode(),
-        METRICS: "".join(json.dumps(row) + "\n" for row in bundle.metrics).encode(),
+        METRICS: _jsonl(bundle.metrics),
     }
+    if bundle.snapshots:
+        files[SNAPSHOTS] = _jsonl(bundle.snapshots)
     if bundle.source_tokenizer:
         files[SOURCE_TOKENIZER] = bundle.source_tokenizer.backend.to_str().encode()
     if resume:
@@ -70,12 +80,12 @@ def save(folder: Path, bundle: Bundle, resume: Mapping[str, Array] | None = None
     atomic.write_all(folder, files, FILES)
 
 
-def load(folder: Path) -> Bundle:
+def load(folder: Path, block: type[Block] = Block) -> Bundle:
     # A run may save while this reads. Every save changes config.json, so reading it again tells.
     while True:
         before = _parse(folder, CONFIG, bytes)
         try:
-            bundle = _load(folder, _parse(folder, CONFIG, _description))
+            bundle = _load(folder, block)
         except ByhandError:
             if _parse(folder, CONFIG, bytes) == before:
                 raise
@@ -100,16 +110,17 @@ def load_resume(folder: Path, into: Mapping[str, Array]) -> None:
     _parse(folder, RESUME, copy)
 
 
-def _load(folder: Path, description: tuple[Config, dict[str, Any], dict[str, Any]]) -> Bundle:
-    config, framing, training = description
+def _load(folder: Path, block: type[Block]) -> Bundle:
+    config, framing, task, training = _parse(folder, CONFIG, lambda x: _description(x, block))
     tokenizer = _parse(folder, TOKENIZER, lambda x: _tokenizer(x, config.vocabulary, framing))
-    bundle = Bundle(config, _parse(folder, WEIGHTS, lambda x: _weights(x, config)), tokenizer)
+    weights = _parse(folder, WEIGHTS, lambda x: _weights(x, config, block))
+    bundle = Bundle(config, weights, tokenizer, training=training, task=task, block=block)
     if size := config.source_vocabulary:
         bundle.source_tokenizer = _parse(
             folder, SOURCE_TOKENIZER, lambda x: _tokenizer(x, size, {})
         )
-    bundle.training = training
-    bundle.metrics = _parse(folder, METRICS, _metrics, optional=True)
+    bundle.metrics = _parse(folder, METRICS, _rows, optional=True)
+    bundle.snapshots = _parse(folder, SNAPSHOTS, _rows, optional=True)
     return bundle
 
 
@@ -128,7 +139,7 @@ def _parse(folder: Path, name: str, parse: Callable[[bytes], T], optional: bool 
         ) from error
 
 
-def _description(content: bytes) -> tuple[Config, dict[str, Any], dict[str, Any]]:
+def _description(content: bytes, block: type[Block]) -> tuple[Config, Json, Task | None, Json]:
     description = json.loads(content)
     version = description.get("format_version")
     if type(version) is not int or version < 1:
@@ -138,10 +149,23 @@ def _description(content: bytes) -> tuple[Config, dict[str, Any], dict[str, Any]
             f"Its format_version is {version}, and this byhand reads up to {FORMAT_VERSION}. "
             "Upgrade byhand."
         )
-    if unknown := set(description) - {"format_version", "architecture", "tokens", "training"}:
+    if unknown := set(description) - {
+        "format_version",
+        "architecture",
+        "tokens",
+        "task",
+        "block",
+        "training",
+    }:
         raise ByhandError(f"There is no setting called {min(unknown)}.")
-    config = build(Config, description["architecture"])
-    return config, dict(description["tokens"]), dict(description["training"])
+    if description["block"] != block.__name__:
+        raise ByhandError(
+            f"The model is built of a block called {description['block']}, which is not saved with "
+            "it. Open it in Python, with byhand.load(folder, block=that_class)."
+        )
+    config, task = build(Config, description["architecture"]), description["task"]
+    task = task and build(KINDS[task["name"]], task)
+    return config, dict(description["tokens"]), task, dict(description["training"])
 
 
 def _tokenizer(content: bytes, size: int, framing: dict[str, Any]) -> Tokenizer:
@@ -153,10 +177,10 @@ def _tokenizer(content: bytes, size: int, framing: dict[str, Any]) -> Tokenizer:
     return tokenizer
 
 
-def _weights(content: bytes, config: Config) -> Weights:
+def _weights(content: bytes, config: Config, block: type[Block]) -> Weights:
     if (config.layers + config.encoder_layers) * config.width > len(content):
         raise ByhandError(f"It is too small for the model that {CONFIG} describes.")
-    parameters = Transformer(config).parameters()
+    parameters = Transformer(config, block).parameters()
     arrays = _arrays(content, {parameter.name: parameter.shape for parameter in parameters})
     weights = Weights(parameters)
     for name, array in arrays.items():
@@ -178,5 +202,9 @@ def _arrays(content: bytes, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, 
     return arrays
 
 
-def _metrics(content: bytes) -> list[dict[str, Any]]:
+def _jsonl(rows: list[Json]) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+def _rows(content: bytes) -> list[dict[str, Any]]:
     return [dict(json.loads(line)) for line in content.splitlines()]

@@ -17,12 +17,15 @@ class Curve(NamedTuple):
     points: list[tuple[int, float]]  # step, loss
 
 
-def chart(curves: list[Curve], steps: int, width: int, height: int) -> Text:
+def chart(curves: list[Curve], steps: int, width: int, height: int, per_cent: bool = False) -> Text:
     columns = max(width - MARGIN - 1, 10)
     points = np.array([point for curve in curves for point in curve.points])
     # The first fall is steep. Letting it run off the top leaves room for the rest.
     low, high = points[:, 1].min(), points[points[:, 0] >= 0.03 * points[:, 0].max(), 1].max()
-    high = max(high, low + 0.01)
+    low, high = (0, 100) if per_cent else (low, max(high, low + 0.01))
+    tick, figure, title = (
+        ("{:.0f}%", "{:.1f}%", "right") if per_cent else ("{:.2f}", "{:.3f}", "loss")
+    )
     cells, owners = np.zeros((height, columns), int), np.zeros((height, columns), int)
     for index, curve in enumerate(curves):
         along, losses = np.array(curve.points).T
@@ -35,12 +38,12 @@ def chart(curves: list[Curve], steps: int, width: int, height: int) -> Text:
 
     text = Text(no_wrap=True)
     for row in range(height):
-        value = {0: f"{high:.2f}", height - 1: f"{low:.2f}"}.get(row, "")
+        value = {0: tick.format(high), height - 1: tick.format(low)}.get(row, "")
         text.append(f"{value:>{MARGIN - 2}} {'┤' if value else '│'}", "dim")
         for owner, run in groupby(zip(owners[row], cells[row], strict=True), lambda cell: cell[0]):
             text.append("".join(chr(BLANK + dots) for _, dots in run), curves[owner].colour)
         text.append("\n")
-    text.append(f"{'loss':>{MARGIN - 2}}  ", "dim")
+    text.append(f"{title:>{MARGIN - 2}}  ", "dim")
     for curve in curves:
-        text.append(f"━ {curve.label} {curve.points[-1][1]:.3f}   ", curve.colour)
+        text.append(f"━ {curve.label} {figure.format(curve.points[-1][1])}   ", curve.colour)
     return text

@@ -64,16 +64,25 @@ class View(Lines):
         for name in run.plan.exams:
             points = [(row["step"], row[name]) for row in metrics]
             curves.append(Curve(LOSSES[name], COLOURS.get(name, "magenta"), points))
-        height = max(4, min(10, self.console.height - SAMPLE_LINES - 8))
+        height = max(4, min(10, self.console.height - SAMPLE_LINES - 9))
+        picture = chart(curves, steps, width, height).append(self.scores(run), "bold")
+        if run.plan.examples:  # for a task, accuracy tells more than loss
+            curves = [
+                Curve(
+                    label,
+                    colour,
+                    [(row["step"], 100 * row[f"{label}_accuracy"]) for row in metrics],
+                )
+                for label, colour in (("seen", "cyan"), ("unseen", "magenta"))
+            ]
+            picture = chart(curves, steps, width, height, per_cent=True)
+            picture.append(
+                f"loss {run.loss:.3f}, held back {metrics[-1]['held_back_loss']:.3f}", "dim"
+            )
         lines = [line for line in printable(self.text).expandtabs(4).split("\n") if line.strip()]
         lines = (lines + [""] * SAMPLE_LINES)[: SAMPLE_LINES if lines else 0]
         sample = [Text(f"  {line}", "italic", no_wrap=True, overflow="ellipsis") for line in lines]
-        return Group(
-            header,
-            chart(curves, steps, width, height).append(self.scores(run), "bold"),
-            Text(),
-            *sample,
-        )
+        return Group(header, picture, Text(), *sample)
 
 
 class TerminalView(View):

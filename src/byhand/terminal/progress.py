@@ -2,14 +2,8 @@
 
 import sys
 import time
-from collections.abc import Iterator
 
-import numpy as np
-
-from byhand.decoding.beam import Search
-from byhand.decoding.generate import Window, generate
-from byhand.decoding.sampling import Sampling
-from byhand.decoding.translate import Translator
+from byhand.report.samples import samples
 from byhand.terminal.text import duration, note
 from byhand.training.run import Observer, Run
 
@@ -19,7 +13,12 @@ LOSSES = {
     "corpus_loss": "whole corpus",
     "answer_loss": "answers",
 }
-SCORES = {"bleu": "BLEU", "chrf": "chrF"}
+SCORES = {
+    "seen_accuracy": "seen {:.1%}",
+    "unseen_accuracy": "unseen {:.1%}",
+    "bleu": "BLEU {:.1f}",
+    "chrf": "chrF {:.1f}",
+}
 
 
 def observer_for_this_place(wanted: bool, at_least: float = 0.0) -> Observer:
@@ -62,6 +61,12 @@ class Lines(Observer):
 
     def measured(self, run: Run) -> None:
         row = run.plan.bundle.metrics[-1]
+        if (
+            run.plan.examples
+            and 0 < run.progress.step < run.plan.recipe.steps
+            and time.monotonic() - self.last_line < 0.5
+        ):
+            return  # a task is measured too often to print each time
         self.line(
             run,
             {label: row[name] for name, label in LOSSES.items() if name in row},
@@ -81,9 +86,7 @@ class Lines(Observer):
 
     def scores(self, run: Run) -> str:
         row = run.plan.bundle.metrics[-1]
-        return "".join(
-            f"{label} {row[name]:.1f}  " for name, label in SCORES.items() if name in row
-        )
+        return "".join(x.format(row[name]) + "  " for name, x in SCORES.items() if name in row)
 
     def speed(self, run: Run) -> str:
         tokens, seconds = run.progress.tokens - self.start[0], run.clock.spent() - self.start[1]
@@ -104,21 +107,6 @@ class Lines(Observer):
         """Now and then, some text from the weights as they are."""
         if (began := time.monotonic()) - self.last_sample < self.sample_every:
             return None
-        texts = self.translations(run) if run.model.encoder else self.continuations(run)
+        texts = samples(run, tokens=90)
         self.last_sample = began + 50 * (time.monotonic() - began)  # at most 2% of the time
         return "\n".join(texts)
-
-    def continuations(self, run: Run) -> Iterator[str]:
-        tokenizer, random = run.plan.bundle.tokenizer, np.random.default_rng(run.progress.step)
-        for _ in range(4 if tokenizer.lines else 1):
-            window, most = Window(run.model, run.trainer.readers[0]), 40 if tokenizer.lines else 100
-            yield "".join(generate(window, tokenizer, [], Sampling(), random, most))
-
-    def translations(self, run: Run) -> Iterator[str]:
-        """The same two sentences each time, so that they can be seen to improve."""
-        sources = [source for source, _ in next(iter(run.plan.exams.values())).pairs[:2]]
-        arguments = run.model, run.plan.bundle, run.trainer.readers, run.workers, Search(beam=1)
-        for source, (best, *_) in zip(
-            sources, Translator(*arguments).translate(sources), strict=True
-        ):
-            yield f"{source}\n→ {best.text}"

@@ -6,8 +6,9 @@ import shlex
 from collections import Counter
 from typing import Any
 
+from byhand.report.judges import verdict
 from byhand.store.folder import Bundle
-from byhand.terminal.text import duration
+from byhand.terminal.text import duration, wrapped
 from byhand.training.job import as_flags
 from byhand.training.resume import parts_of
 
@@ -38,11 +39,22 @@ def outcome(bundle: Bundle) -> dict[str, Any]:
 
 
 def summary(result: dict[str, Any]) -> str:
-    passes = f"{result['passes']:,.{2 if result['passes'] < 10 else 0}f} passes over the text"
+    repeat = f"To repeat the run, add an --out to:\n  {result['command']}"
+    return wrapped("\n".join(findings(result))) + "\n" + repeat
+
+
+def findings(result: dict[str, Any]) -> list[str]:
+    passes = f"{result['passes']:,.{2 if result['passes'] < 10 else 0}f} passes over the data"
     lines = [f"Trained for {result['steps']:,} steps in {duration(result['seconds'])}: {passes}."]
     if not result["finished"]:
         lines.append("The run was stopped early. --resume goes on with it.")
     kept = f"Kept the model of step {result['best_step']:,}"
+    if "seen_accuracy" in result:
+        seen, unseen = result["seen_accuracy"], result["unseen_accuracy"]
+        lines.append(
+            f"{kept}: right on {seen:.1%} of seen examples, and {unseen:.1%} of unseen ones."
+        )
+        return [*lines, verdict(seen, unseen)]
     if result["held_back"]:
         losses = f"{result['loss']:.4f} a token, {result['loss_per_char']:.4f} a character"
         lines.append(f"{kept}, the best on held-back text.\nIts loss there is {losses}.")
@@ -58,11 +70,12 @@ def summary(result: dict[str, Any]) -> str:
         lines.append("No step improved on the starting weights. Try a lower --lr, or more text.")
     elif result["held_back"] and result["best_step"] < 0.9 * result["steps"]:
         lines.append("Later steps overfitted. More text would help most, then more --dropout.")
-    lines.append(f"To repeat the run, add an --out to:\n  {result['command']}")
-    return "\n".join(lines)
+    return lines
 
 
 def scores(result: dict[str, Any]) -> str:
+    if "by" in result:
+        return _accuracies(result)
     forms = {
         "bleu": ("BLEU", "{bleu:.2f}  {bleu_signature}"),
         "chrf": ("chrF", "{chrf:.2f}  {chrf_signature}"),
@@ -71,6 +84,7 @@ def scores(result: dict[str, Any]) -> str:
         "loss_per_char": ("loss per character", "{loss_per_char:.4f} nats"),
         "perplexity": ("perplexity", "{perplexity:,.2f}"),
         "answer_loss": ("loss on the answers", "{answer_loss:.4f}"),
+        "copied": ("copied from training", "{copied:.0%} of a sample of {copied_of}"),
         "tokens": ("scored", "{tokens:,} tokens, {characters:,} characters"),
     }
     return columns(
@@ -78,10 +92,39 @@ def scores(result: dict[str, Any]) -> str:
     )
 
 
+def _accuracies(result: dict[str, Any]) -> str:
+    def row(label: str, group: dict[str, Any]) -> tuple[str, str, str]:
+        return label, f"{group['accuracy']:.1%}", f"{group['examples']:,}"
+
+    rows = [("", "right", "examples")]
+    if "seen_accuracy" in result:
+        rows.append(("seen", f"{result['seen_accuracy']:.1%}", f"{result['seen_examples']:,}"))
+    rows.append(row("unseen" if "seen_accuracy" in result else "all", result))
+    for facet, groups in result["by"].items():
+        rows += [row(f"  {facet}: {value}", group) for value, group in groups.items()]
+    if longer := result.get("longer"):
+        facet, size = next(iter(longer.items()))
+        rows.append(row(f"longer than trained ({facet}: {size})", longer))
+    parts = [columns(rows, right_from=1)]
+    if wrong := [
+        (f"  {x['prompt']}", x["answer"] or "(nothing)", f"not {x['right']}")
+        for x in result["mistakes"]
+    ]:
+        parts.append("Some of its mistakes:\n" + columns(wrong))
+    return "\n\n".join([*parts, *filter(None, [wrapped(result.get("verdict", ""))])])
+
+
 def description(info: dict[str, Any], bundle: Bundle) -> str:
     config, tokenizer = bundle.config, info["tokenizer"]
     kind = "An encoder-decoder" if config.encoder_layers else "A decoder-only model"
     framing = "one example a line" if tokenizer["lines"] else "running text"
+    framing = (
+        f"the task {bundle.task.name}"
+        if bundle.task
+        else "sentence pairs"
+        if config.encoder_layers
+        else framing
+    )
     settings = [
         (name.replace("_", " "), {True: "yes", False: "no"}[x] if isinstance(x, bool) else str(x))
         for name, x in info["architecture"].items()

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from byhand.errors import ByhandError
 from byhand.model.config import Config
-from byhand.schema import check_settings, flag, setting
+from byhand.schema import POSITIVE, check_settings, flag, setting
 from byhand.training.recipe import Recipe
 
 
@@ -28,6 +28,21 @@ class Job:
     tokenizer: str = setting("bpe, char, word, or the path of a vocab.txt.", "bpe")
     encoding: str = setting("Of the text files.", "utf-8")
     field: str = setting("The key of the text in JSONL records.", "text")
+    task: str | None = setting(
+        "Instead of DATA: addition, subtraction, multiplication, modular, copy, reverse, sort, "
+        "a table of prompts and answers, or a Python file that yields them.",
+        None,
+    )
+    digits: int | None = setting("The most digits in an operand. Default: 3.", None, least=1)
+    modulus: int | None = setting("For modular addition. Default: 113.", None, least=2)
+    length: int | None = setting(
+        "The most symbols to copy, reverse or sort. Default: 8.", None, least=1
+    )
+    format: Literal["padded-reversed", "padded", "reversed", "plain"] | None = setting(
+        "How the model's own numbers are spelt.", None
+    )
+    examples: int | None = setting("How many of a task's examples to train on.", None, least=1)
+    share: float | None = setting("Or what share of them.", None, least=POSITIVE, below=1)
     from_model: str | None = setting("Go on training this model, on new text.", None)
 
 
@@ -36,6 +51,8 @@ SETTINGS = {
     spec.name: spec for kind in (Job, Config, Recipe) for spec in fields(kind) if spec.metadata
 }
 FILES = ("target", "val", "val_target")  # besides the data
+TASK_SETTINGS = {"task", "digits", "modulus", "length", "format", "examples", "share"}
+FROM_PYTHON = "(Python)"  # stands for a task that was given as a function or a list
 TOKENIZERS = ("bpe", "char", "word")
 
 
@@ -88,7 +105,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     def beside(name: object) -> str:
         return str(path.parent / str(name) if (path.parent / str(name)).exists() else name)
 
-    for name in settings.keys() & {*FILES, "from_model", "tokenizer"}:
+    for name in settings.keys() & {*FILES, "from_model", "tokenizer", "task"}:
         settings[name] = settings[name] if settings[name] in TOKENIZERS else beside(settings[name])
     return settings | ({"data": [beside(item) for item in data]} if data else {})
 

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from byhand.data.streams import Stream
+from byhand.data.tasks.examples import Examples
 from byhand.store.folder import Bundle
 from byhand.training.job import Job
 from byhand.training.recipe import Recipe
@@ -21,7 +22,7 @@ class Progress:
     recent_loss: float = 0.0  # the sum of the training losses since the last measurement
     best_step: int = 0
     best_loss: float | None = None
-    best_scores: dict[str, float] = field(default_factory=dict)  # a translator's BLEU and chrF
+    best_scores: dict[str, float] = field(default_factory=dict)  # BLEU and chrF, or accuracies
     steps_fixed: bool = True  # in a timed run, False until the clock has set the number of steps
     finished: bool = False
 
@@ -31,7 +32,7 @@ class Facts:
     """What was learned about the data."""
 
     digest: str
-    size: int  # bytes
+    size: int  # bytes, or the examples of a task
     tokens: int  # in the training part; an estimate for a large corpus
     held_back_tokens: int = 0
     held_back_characters: int = 0
@@ -47,7 +48,12 @@ class Plan:
     exams: dict[str, Exam]  # by the name of their loss; the first chooses the model to keep
     facts: Facts
     choices: dict[str, Any]  # the settings that, as flags, repeat the run
+    examples: Examples | None = None  # of a task
     progress: Progress = field(default_factory=Progress)
+
+    @property
+    def exam(self) -> Exam:
+        return next(iter(self.exams.values()))
 
     def record(self) -> dict[str, Any]:
         """What a model folder keeps of its training."""

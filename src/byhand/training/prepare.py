@@ -5,26 +5,24 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tokenizers
 
-from byhand import builtin
 from byhand.arrays import Weights
 from byhand.data import vocabulary
 from byhand.data.batches import lengths_of, pair_bounds, window_bounds
 from byhand.data.corpus import BETWEEN, END
 from byhand.data.reading import Reader, is_multi30k
 from byhand.data.split import Split
-from byhand.data.streams import SameBatch, Shards, ShardStream
+from byhand.data.streams import Shards, ShardStream
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.initial import initial_weights
-from byhand.model.transformer import Transformer
+from byhand.model.transformer import Block, Transformer
 from byhand.schema import flag, pick
 from byhand.store.folder import Bundle
 from byhand.training import sizing
-from byhand.training.job import FILES, TOKENIZERS, Job
+from byhand.training.job import FILES, TASK_SETTINGS, TOKENIZERS, Job
 from byhand.training.memory import check_memory
 from byhand.training.plan import Facts, Plan
 from byhand.training.recipe import Recipe
@@ -46,7 +44,9 @@ def read_data(job: Job, notify: Notify) -> Split:
     return Split(corpus, reader.paired(validation, job.val_target, "val") if validation else None)
 
 
-def plan_for_text(settings: dict[str, Any], base: Bundle | None, notify: Notify) -> Plan:
+def plan_for_text(
+    settings: dict[str, Any], base: Bundle | None, block: type[Block], notify: Notify
+) -> Plan:
     """`base` is the model to go on from, if there is one."""
     if base and not base.config.encoder_layers:
         settings = {"lines": base.tokenizer.lines, **settings}
@@ -72,18 +72,21 @@ def plan_for_text(settings: dict[str, Any], base: Bundle | None, notify: Notify)
     fixed = {**(asdict(base.config) if base else {}), **settings, "vocabulary": len(tokenizer)}
     fixed = sizing.design(job.preset, shards.pairs) | fixed
     choices = sizing.choose(fixed, text, work, continuing=base is not None, notify=notify)
-    complete = sizing.derive({**fixed, **choices}, text, split)
+    held_back = sum(map(len, split.held_back)) * text.tokens / split.size
+    complete = sizing.derive({**fixed, **choices}, text, held_back)
     config, recipe = Config(**pick(Config, complete)), Recipe(**pick(Recipe, complete))
     check_memory(config, recipe, round(text.window(config.context)))
 
-    model = Transformer(config)
+    model = Transformer(config, block)
     weights = initial_weights(model, recipe.seed)
     if base:
         _copy_weights(base.weights, weights)
     choices = {**settings, **choices}
     if base:
         choices = {name: x for name, x in choices.items() if name not in asdict(config)}
-    plan = assemble(job, recipe, Bundle(config, weights, tokenizer), shards, text.tokens, choices)
+    plan = assemble(
+        job, recipe, Bundle(config, weights, tokenizer, block=block), shards, text.tokens, choices
+    )
     plan.progress.steps_fixed = job.time is None
     if not split.held_back:
         notify(
@@ -106,38 +109,12 @@ def assemble(
     exams = {"held_back_loss" if split.held_back else "corpus_loss": exam}
     size = recipe.batch_tokens if shards.pairs else recipe.batch
     stream = ShardStream(shards, context, size, recipe.seed, recipe.token_dropout)
-    files = {name: _absolute(path) for name in FILES if (path := getattr(job, name))}
-    job = replace(job, data=[_absolute(item) for item in job.data], **files)  # type: ignore[arg-type]
+    files = {name: absolute(path) for name in FILES if (path := getattr(job, name))}
+    job = replace(job, data=[absolute(item) for item in job.data], **files)  # type: ignore[arg-type]
     return Plan(job, recipe, bundle, stream, exams, facts, choices)
 
 
-def plan_for_builtin(name: str, settings: dict[str, Any]) -> Plan:
-    for setting in (pick(Job, settings).keys() - {"data"}) | (
-        settings.keys() & {"vocabulary", "encoder_layers", "batch_tokens"}
-    ):
-        raise ByhandError(
-            f"{name} has its own corpus and steps, so {flag(setting)} does not apply."
-        )
-    example = builtin.BUILTINS[name]
-    batch = example.batch()
-    given = {**example.recipe, "batch": len(batch.inputs.sequences), **settings}
-    if given["batch"] != len(batch.inputs.sequences):
-        raise ByhandError(f"{name} trains on its whole corpus at once, so --batch does not apply.")
-    recipe = Recipe(**pick(Recipe, {"decay_to": given["steps"], **given}))
-    config = example.config_with(pick(Config, settings))
-    check_memory(config, recipe, batch.inputs.sequences.real.shape[1])
-    bundle = example.bundle(config, settings.get("seed"))
-    bundle.weights = bundle.weights.copy(np.float32)
-    exams = {"corpus_loss": Exam([batch])}
-    if answers := example.answers():
-        exams["answer_loss"] = Exam([answers])
-    job = Job(data=[name])
-    return Plan(
-        job, recipe, bundle, SameBatch(batch), exams, Facts(name, 0, batch.scored), settings
-    )
-
-
-def _absolute(data: str) -> str:
+def absolute(data: str) -> str:
     path = Path(data).expanduser()
     return str(path.absolute()) if path.exists() else data
 
@@ -191,14 +168,18 @@ def _copy_weights(old: Weights, new: Weights) -> None:
 
 def _check_fit(settings: dict[str, Any], base: Bundle | None, pairs: bool) -> None:
     """Refuse settings that do not go with this kind of data, or with the model to go on from."""
+    for name in settings.keys() & TASK_SETTINGS:
+        raise ByhandError(f"{flag(name)} goes with --task, and not with DATA.")
     if not pairs and (settings.get("encoder_layers") or settings.get("batch_tokens")):
         raise ByhandError("--encoder-layers and --batch-tokens are for pairs. Add --target.")
     if pairs and 0 in (settings.get("encoder_layers"), settings.get("batch_tokens")):
         raise ByhandError("A translator needs --encoder-layers and --batch-tokens of at least 1.")
     if base is None:
         return
-    if base.source_tokenizer:
-        raise ByhandError("--from names dog, whose vocabularies serve only its own sentence.")
+    if base.source_tokenizer or base.task:
+        raise ByhandError(
+            "--from takes a model that was trained on text or pairs, not dog or a task."
+        )
     if pairs != (base.config.encoder_layers > 0):
         kinds = "a language model, and the data is pairs", "a translator, and the data is not pairs"
         raise ByhandError(f"--from names {kinds[not pairs]}.")

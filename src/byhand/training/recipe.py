@@ -43,6 +43,10 @@ class Recipe:
     def __post_init__(self) -> None:
         check(self)
 
+    def clipping(self, norm: float) -> float:
+        """The factor that brings a gradient of this norm within the limit."""
+        return self.clip / norm if norm > self.clip > 0 else 1.0
+
     def rate_factor(self, step: int) -> float:
         """The share of the full learning rate at a step, counted from 0."""
         rising = min(1.0, (step + 1) / max(self.warmup, 1))

@@ -7,13 +7,16 @@ from typing import Any
 from byhand import builtin
 from byhand.data.split import Split
 from byhand.data.streams import Shards
+from byhand.data.tasks.examples import Examples
 from byhand.errors import ByhandError
 from byhand.schema import build, flag
 from byhand.store.folder import Bundle
+from byhand.training.builtins import plan_for_builtin
 from byhand.training.job import FILES, Job
 from byhand.training.plan import Facts, Plan, Progress
-from byhand.training.prepare import Notify, assemble, plan_for_builtin, read_data
+from byhand.training.prepare import Notify, assemble, read_data
 from byhand.training.recipe import Recipe
+from byhand.training.tasks import assemble_task, examples_of, runs_code
 
 
 def parts_of(bundle: Bundle) -> tuple[Job, Recipe, Facts, Progress]:
@@ -39,17 +42,43 @@ def same_data(job: Job, facts: Facts, notify: Notify, remedy: str) -> Split:
     return split
 
 
-def resumed_plan(bundle: Bundle, folder: Path, settings: dict[str, Any], notify: Notify) -> Plan:
+def same_examples(bundle: Bundle, named: str | None, generator: Any, notify: Notify) -> Examples:
+    """A task's examples, drawn again. Code is run only if the user has just named it."""
+    job, recipe, facts, _ = parts_of(bundle)
+    if runs_code(job) and not named:
+        raise ByhandError(
+            f"The task's examples come from {job.task}. A model folder never runs code by itself, "
+            "so name it again with --task."
+        )
+    examples = examples_of(replace(job, task=named or job.task), recipe.seed, generator, notify)
+    if examples.digest != facts.digest:
+        raise ByhandError(f"{named or job.task} gives other examples than the run began with.")
+    return examples
+
+
+def resumed_plan(
+    bundle: Bundle, folder: Path, settings: dict[str, Any], generator: Any, notify: Notify
+) -> Plan:
     job, recipe, facts, progress = parts_of(bundle)
     choices = dict(bundle.training.get("choices", {}))
     remedy = f"To train this model another way, use --from {folder} with a new --out."
     began_with = {**asdict(job), **asdict(bundle.config), **asdict(recipe), **choices}
-    for name in settings.keys() - {"data", *FILES}:  # data may have moved; its text is compared
+    for name in settings.keys() - {
+        "data",
+        "task",
+        *FILES,
+    }:  # data may have moved; its text is compared
         if settings[name] != began_with[name]:
             raise ByhandError(f"The run had {flag(name)} {began_with[name]}. {remedy}")
     job = replace(job, **{name: settings[name] for name in settings.keys() & {"data", *FILES}})
-    if facts.digest in builtin.BUILTINS and job.data == [facts.digest]:
-        plan = replace(plan_for_builtin(facts.digest, {}), job=job, recipe=recipe, bundle=bundle)
+    if bundle.task:
+        job = replace(job, task=settings.get("task", job.task))
+        examples = same_examples(bundle, settings.get("task"), generator, notify)
+        plan = assemble_task(job, recipe, bundle, examples, choices)
+    elif facts.digest in builtin.BUILTINS and job.data == [facts.digest]:
+        plan = replace(
+            plan_for_builtin(facts.digest, {}, bundle.block), job=job, recipe=recipe, bundle=bundle
+        )
     else:
         shards = Shards(same_data(job, facts, notify, remedy), bundle.tokenizer, recipe.seed)
         plan = assemble(job, recipe, bundle, shards, facts.tokens, choices)

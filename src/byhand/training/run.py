@@ -21,6 +21,7 @@ from byhand.model.transformer import Transformer
 from byhand.store import folder as store
 from byhand.training.clock import Clock
 from byhand.training.plan import Plan
+from byhand.training.recipe import Recipe
 from byhand.training.scoring import total_loss
 from byhand.training.trainer import Trainer
 
@@ -54,13 +55,14 @@ class Run:
         out: Path | None,
         began: float,
         observer: Observer,
-        judge: Judge | None = None,
+        judge: Judge | None,
+        photograph: Callable[[Run], None],
     ) -> None:
         self.plan, self.out, self.observer = plan, out, observer
-        self.progress, self.judge = plan.progress, judge
+        self.progress, self.judge, self.photograph = plan.progress, judge, photograph
         limit = None if self.progress.steps_fixed else float(plan.job.time or 0)
         self.clock = Clock(limit, began - self.progress.seconds)
-        self.model = Transformer(plan.bundle.config)
+        self.model = Transformer(plan.bundle.config, plan.bundle.block)
         self.workers = Workers(plan.recipe.threads)
         weights = plan.bundle.weights.copy()
         self.trainer = Trainer(self.model, weights, plan.recipe, engine, self.workers)
@@ -107,7 +109,9 @@ class Run:
     def follow_clock(self) -> None:
         plan, step = self.plan, self.progress.step
         self.clock.tick(step)
-        if not self.progress.steps_fixed:
+        if self.clock.limit and _is_perfect(plan.bundle.metrics[-3:]):
+            recipe: Recipe | None = replace(plan.recipe, steps=step)
+        elif not self.progress.steps_fixed:
             recipe = self.clock.fixed(plan.recipe, step)
         else:  # the machine may have slowed down since
             recipe = replace(plan.recipe, steps=step) if self.clock.left() < 0 else None
@@ -126,17 +130,12 @@ class Run:
         }
         loss = next(iter(losses.values()))
         self.check(loss)
-        scores = self.judge(self) if self.judge and (progress.step or plan.job.from_model) else {}
-        # Until translating has been timed, it is reckoned at ten times the cost of scoring.
-        self.clock.measuring = (time.monotonic() - began) * (10 if self.judge and not scores else 1)
-        # A translator's loss can rise while its translations still improve, so chrF comes first.
-        best = progress.best_loss, progress.best_scores
-        if best[0] is None or _merit(loss, scores) > _merit(best[0], best[1]):
-            progress.best_step, progress.best_loss, progress.best_scores = (
-                progress.step,
-                loss,
-                scores,
-            )
+        untrained = not (progress.step or plan.job.from_model or plan.examples)
+        scores = self.judge(self) if self.judge and not untrained else {}
+        kept = progress.best_loss
+        if kept is None or _merit(loss, scores) > _merit(kept, progress.best_scores):
+            progress.best_step, progress.best_loss = progress.step, loss
+            progress.best_scores = scores
             plan.bundle.weights.flat[:] = self.trainer.result.flat
         row = {"step": progress.step, "tokens": progress.tokens, "seconds": self.clock.spent()}
         if metrics:
@@ -144,6 +143,9 @@ class Run:
             row["lr"] = plan.recipe.lr * plan.recipe.rate_factor(progress.step - 1)
         metrics.append(row | losses | scores)
         progress.recent_loss = 0.0
+        self.photograph(self)
+        # Until translating has been timed, it is reckoned at ten times the cost of scoring.
+        self.clock.measuring = (time.monotonic() - began) * (10 if self.judge and untrained else 1)
         self.observer.measured(self)
 
     def check(self, loss: float) -> None:
@@ -214,7 +216,14 @@ class Run:
 
 
 def _merit(loss: float, scores: dict[str, float]) -> tuple[float, float]:
-    return scores.get("chrf", -1), -loss
+    """Held-back loss can rise while the answers still improve, so their scores come first."""
+    names = ("chrf", "seen_accuracy", "unseen_accuracy")
+    return sum(scores.get(name, 0) for name in names) if scores else -1, -loss
 
 
-Judge = Callable[[Run], dict[str, float]]  # a translator's BLEU and chrF
+def _is_perfect(rows: list[dict[str, float]]) -> bool:
+    """A task has nothing more to teach once every answer is right, time after time."""
+    return all(row.get("seen_accuracy") == row.get("unseen_accuracy") == 1 for row in rows)
+
+
+Judge = Callable[[Run], dict[str, float]]  # a translator's BLEU and chrF, or a task's accuracies

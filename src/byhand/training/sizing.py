@@ -115,7 +115,12 @@ def vocabulary_size(split: Split, kind: str, work: float) -> int:
 
 
 def choose(
-    fixed: Settings, text: Text, work: float, continuing: bool, notify: Callable[[str], None]
+    fixed: Settings,
+    text: Text,
+    work: float,
+    continuing: bool,
+    notify: Callable[[str], None],
+    most_steps: int = 0,
 ) -> dict[str, Any]:
     """The settings that depend on the time or the machine. What is `fixed` is kept."""
     chosen: dict[str, Any] = {}
@@ -147,7 +152,8 @@ def choose(
 
     most_passes = MOST_PASSES * (4 if text.pairs else 1) / (5 if continuing else 1)
     fewest_steps = 600 if text.pairs and not continuing else 100
-    steps = settle("steps", max(fewest_steps, int(most_passes * text.tokens / step_tokens)))
+    most_steps = most_steps or max(fewest_steps, int(most_passes * text.tokens / step_tokens))
+    steps = settle("steps", most_steps)
     expected = steps if "steps" in fixed else min(steps, work * UNIT / (cost * step_tokens))
     passes = expected * step_tokens / text.tokens if text.held_back else 0
 
@@ -177,10 +183,12 @@ def choose(
     return chosen
 
 
-def derive(settings: Settings, text: Text, split: Split) -> dict[str, Any]:
-    """Add the settings that follow from the others. They need no flag to repeat a run."""
+def derive(settings: Settings, text: Text, held_back: float) -> dict[str, Any]:
+    """Add the settings that follow from the others. They need no flag to repeat a run.
+
+    `held_back` is the number of tokens that each measurement scores.
+    """
     step_tokens = settings["batch"] * text.window(settings["context"])
-    held_back = sum(map(len, split.held_back)) * text.tokens / split.size
     # Scoring a token costs a third of training on one, so this gives it 3% of the time.
     # Translating it, and working out BLEU and chrF, costs several times more.
     eval_every = _rounded((60 if text.pairs else 10) * held_back / step_tokens, 10)

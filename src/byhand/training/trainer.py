@@ -43,7 +43,7 @@ class Trainer:
         norm = math.sqrt(sum(self.workers.run(self.add_up))) / count
         if not math.isfinite(loss + norm):
             return math.nan
-        clip = self.recipe.clip / norm if norm > self.recipe.clip > 0 else 1.0
+        clip = self.recipe.clipping(norm)
         self.workers.run(partial(self.update, step=step, factor=rate_factor, scale=clip / count))
         return loss
 

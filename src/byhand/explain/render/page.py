@@ -1,9 +1,7 @@
 """The walkthrough as one HTML page that needs no network. Its script lays out this data."""
 
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from byhand.arrays import Array
@@ -12,6 +10,7 @@ from byhand.explain.abridge import Selection, Shown
 from byhand.explain.formula import Apply, Cell, Fold, Formula, Number, Pick, evaluate, recorded
 from byhand.explain.notation import TEXT
 from byhand.explain.render.diagram import diagram
+from byhand.explain.render.pages import ASSETS, filled
 from byhand.explain.render.pictures import pictures
 from byhand.explain.render.table import ALIGNMENT, LEGEND, SEARCH, introduction
 from byhand.explain.step import Axis, Record, Step
@@ -22,14 +21,8 @@ FEWEST_TERMS = 8  # of a long sum are written out, however much else is abridged
 
 
 def page(record: Record, selection: Selection) -> bytes:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("assets")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    html = templates.get_template("page.html").render(
+    return filled(
+        ASSETS / "page.html",
         record=record,
         introduction=introduction(record),
         legend=LEGEND,
@@ -39,7 +32,6 @@ def page(record: Record, selection: Selection) -> bytes:
         diagram=diagram(record.config),
         data={**Packer(selection).everything(), "pictures": pictures(record)},
     )
-    return html.encode(errors="backslashreplace")
 
 
 class Packer:

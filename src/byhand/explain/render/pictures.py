@@ -1,6 +1,8 @@
-"""The numbers behind the page's overview: predictions, attention, positions and embeddings."""
+"""The numbers behind the pages' pictures: predictions, attention, positions and embeddings."""
 
 import base64
+from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -9,45 +11,82 @@ from byhand.arrays import IGNORED, Array, Weights
 from byhand.engines.plain import Plain
 from byhand.explain.descriptions import title_of
 from byhand.explain.render.table import predicted_tokens
-from byhand.explain.step import Record, Step
+from byhand.explain.step import Record
 
-LIKELIEST = 8
-MAPPED_TOKENS = 300
 MAP_CELLS = 2_000_000  # in all the attention maps together
+
+Label = Callable[[int], str]
 
 
 def pictures(record: Record) -> dict[str, Any]:
+    chances = record["probabilities"]
+    labels = record["labels"].value if "labels" in record else np.full(len(chances.rows), IGNORED)
+    stacks = [stack for stack in ("encoder", "decoder") if f"{stack}.tokens" in record]
     return {
-        "next": _next_tokens(record),
+        "next": next_tokens(
+            chances.value, chances.rows.labels, labels, chances.columns.labels.__getitem__
+        ),
         "search": [[candidate._asdict() for candidate in beam] for beam in record.search],
         "alignment": _alignment(record),
         "attention": _attention(record),
         "positions": _positions(record),
-        "embeddings": [
-            _embedding_map(record, stack)
-            for stack in ("encoder", "decoder")
-            if f"{stack}.tokens" in record
-        ],
+        "embeddings": [_embeddings(record, stack) for stack in stacks],
     }
 
 
-def _next_tokens(record: Record) -> list[dict[str, Any]]:
-    step, found = record["probabilities"], []
-    for row, chances in enumerate(step.value):
-        label = int(record["labels"].value[row, 0]) if "labels" in record else IGNORED
-        ids = dict.fromkeys([*np.argsort(-chances)[:LIKELIEST].tolist(), label])
+def next_tokens(
+    probabilities: Array, tokens: Sequence[str], labels: Array, label: Label, most: int = 8
+) -> list[dict[str, Any]]:
+    """At each position: the likeliest tokens, and the right one."""
+    found = []
+    for token, chances, right in zip(tokens, probabilities, map(int, labels.ravel()), strict=True):
+        ids = dict.fromkeys([*np.argsort(-chances)[:most].tolist(), right])
         bars = [
             {
                 "id": id,
-                "token": step.columns.labels[id],
-                "chance": chances[id],
-                "right": id == label,
+                "token": label(id),
+                "chance": round(float(chances[id]), 7),
+                "right": id == right,
             }
             for id in ids
             if id != IGNORED
         ]
-        found.append({"token": step.rows.labels[row], "bars": bars})
+        found.append({"token": token, "bars": bars})
     return found
+
+
+def attention_layer(
+    section: str,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    heads: Sequence[Array],
+    side: int = 1000,
+) -> dict[str, Any]:
+    """Each head's weights, as a byte for each cell."""
+    shades = [
+        (head[:side, :side] * 255).clip(0, 255).round().astype(np.uint8).tobytes() for head in heads
+    ]
+    return {
+        "section": section,
+        "title": title_of(section) + f" (first {side} tokens)" * (max(heads[0].shape) > side),
+        "rows": rows[:side],
+        "columns": columns[:side],
+        "heads": [base64.b64encode(head).decode() for head in shades],
+    }
+
+
+def embedding_map(table: Array, read: list[int], label: Label, most: int = 300) -> dict[str, Any]:
+    """Tokens on the two directions in which their embeddings differ most: principal components."""
+    others = np.linspace(0, len(table) - 1, most).round().astype(int).tolist()
+    ids = list(dict.fromkeys([*read, *others]))
+    rows = np.pad(table[ids].astype(float), ((0, 0), (0, 1)))  # so that a width of 1 has two
+    rows = rows - rows.mean(0)
+    variances, directions = np.linalg.eigh(rows.T @ rows)
+    tokens = [
+        {"id": id, "token": label(id), "x": x, "y": y, "read": id in read}
+        for id, (x, y) in zip(ids, (rows @ directions[:, :-3:-1]).round(4).tolist(), strict=True)
+    ]
+    return {"tokens": tokens, "kept": float(variances[-2:].sum() / (variances.sum() or 1))}
 
 
 def _alignment(record: Record) -> dict[str, Any] | None:
@@ -58,18 +97,14 @@ def _alignment(record: Record) -> dict[str, Any] | None:
 
 
 def _attention(record: Record) -> list[dict[str, Any]]:
-    heads = [s for s in record.values() if s.kind == "attend.weights" and s.name[:6] != "after."]
-    side = int((MAP_CELLS / len(heads)) ** 0.5)
-    layers: dict[str, dict[str, Any]] = {}
-    for step in heads:
-        labels = {"rows": step.rows.labels[:side], "columns": step.columns.labels[:side]}
-        cut = f" (first {side} tokens)" * (max(step.value.shape) > side)
-        layer = layers.setdefault(step.section, {"title": title_of(step.section) + cut, **labels})
-        shades = (step.value[:side, :side] * 255).round().astype(np.uint8)
-        layer.setdefault("heads", []).append(
-            {"step": step.name, "shades": base64.b64encode(shades.tobytes()).decode()}
+    steps = [step for step in record.select() if step.kind == "attend.weights"]
+    side, layers = int((MAP_CELLS / len(steps)) ** 0.5), []
+    for section, (first, *others) in groupby(steps, lambda step: step.section):
+        heads = [step.value for step in (first, *others)]
+        layers.append(
+            attention_layer(section, first.rows.labels, first.columns.labels, heads, side)
         )
-    return list(layers.values())
+    return layers
 
 
 def _positions(record: Record) -> dict[str, Any]:
@@ -85,23 +120,9 @@ def _positions(record: Record) -> dict[str, Any]:
     return {"kind": config.positions, "read": read, "values": code[:, :256].round(3).tolist()}
 
 
-def _embedding_map(record: Record, stack: str) -> dict[str, Any]:
-    """Tokens on the two directions in which their embeddings differ most."""
-    (table,) = record[f"{stack}.embedding"].operands
+def _embeddings(record: Record, stack: str) -> dict[str, Any]:
+    own = stack == "encoder" and "source_embedding.weight" in record
+    table = record["source_embedding.weight" if own else "embedding.weight"]
     read = record[f"{stack}.tokens"].value.ravel().astype(int).tolist()
-    others = np.linspace(0, len(table.rows) - 1, MAPPED_TOKENS).round().astype(int).tolist()
-    ids = list(dict.fromkeys([*read, *others]))
-    points, kept = _flattened(table, ids)
-    tokens = [
-        {"id": id, "token": table.rows.labels[id], "x": x, "y": y, "read": id in read}
-        for id, (x, y) in zip(ids, points.round(4).tolist(), strict=True)
-    ]
-    return {"step": table.name, "stack": stack, "tokens": tokens, "kept": kept}
-
-
-def _flattened(table: Step, ids: list[int]) -> tuple[Array, float]:
-    """Principal components: two for each row, and the share of the variance that they keep."""
-    rows = np.pad(table.value[ids], ((0, 0), (0, 1)))  # so that a width of 1 has two components
-    rows = rows - rows.mean(0)
-    variances, directions = np.linalg.eigh(rows.T @ rows)
-    return rows @ directions[:, :-3:-1], float(variances[-2:].sum() / (variances.sum() or 1))
+    found = embedding_map(table.value, read, table.rows.labels.__getitem__)
+    return {"step": table.name, "stack": stack, **found}

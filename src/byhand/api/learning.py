@@ -1,0 +1,74 @@
+"""The pieces of a training loop of your own: a new model, batches, gradients and an optimizer."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from byhand.api.model import Model
+from byhand.arrays import Weights
+from byhand.data import vocabulary
+from byhand.data.tokenizer import Tokenizer, clean
+from byhand.errors import ByhandError
+from byhand.model.config import Config
+from byhand.model.initial import initial_weights
+from byhand.model.transformer import Block, Transformer
+from byhand.schema import build
+from byhand.store.folder import Bundle
+from byhand.training import optimizer as rules
+from byhand.training.recipe import Recipe
+
+
+def create(
+    texts: Iterable[str],
+    tokenizer: str = "char",
+    seed: int = 0,
+    block: type[Block] = Block,
+    **architecture: Any,
+) -> Model:
+    """An untrained model of examples, with a vocabulary made from the texts."""
+    cleaned: Sequence[str] = [
+        clean(text) for text in ([texts] if isinstance(texts, str) else texts)
+    ]
+    size = architecture.get("vocabulary", 1024)
+    makers = {
+        "char": lambda: vocabulary.characters(cleaned),
+        "word": lambda: vocabulary.common_words(cleaned, size),
+        "bpe": lambda: vocabulary.byte_pairs(cleaned, size),
+    }
+    if tokenizer not in makers:
+        raise ByhandError(f"tokenizer must be {' or '.join(makers)}, not {tokenizer!r}.")
+    tokens = Tokenizer(makers[tokenizer](), lines=True)
+    shape = {"layers": 2, "width": 64, "heads": 4, "context": 64, **architecture}
+    following = {"kv_heads": shape["heads"], "feed_forward": 3 * shape["width"]}
+    config = build(Config, following | shape | {"vocabulary": len(tokens)})
+    weights = initial_weights(Transformer(config, block), seed)
+    return Model(Bundle(config, weights, tokens, block=block), "new")
+
+
+class Optimizer:
+    """Updates a model's weights in place: by "adamw", "adam" or "muon".
+
+    It takes the settings of `train` that concern the update: adam_lr, beta1, beta2, weight_decay
+    and clip.
+    """
+
+    def __init__(
+        self, model: Model, rule: str = "adamw", lr: float = 0.003, **settings: Any
+    ) -> None:
+        for name in settings.keys() - {"adam_lr", "beta1", "beta2", "weight_decay", "clip"}:
+            raise ByhandError(f"An optimizer has no setting called {name}.")
+        self.recipe = build(
+            Recipe, {"steps": 1, "batch": 1, "optimizer": rule, "lr": lr, **settings}
+        )
+        self.model, self.state, self.steps = model, rules.Optimizer(model.weights, self.recipe), 0
+
+    def step(self, gradients: Weights, lr: float | None = None) -> None:
+        """One update, at another learning rate if one is given. The gradients are not changed."""
+        norm = float(np.linalg.norm(gradients.flat))
+        if not math.isfinite(norm):
+            raise ByhandError("The gradient is not finite. The likely cause is too high a rate.")
+        factor, clip = 1.0 if lr is None else lr / self.recipe.lr, self.recipe.clipping(norm)
+        self.state.update(self.model.learner, 0, gradients.copy(), self.steps, factor, clip)
+        self.steps += 1

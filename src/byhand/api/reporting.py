@@ -1,0 +1,22 @@
+"""`report`: how one or more runs went."""
+
+from byhand.api.model import Model, PathLike, load
+from byhand.errors import ByhandError
+from byhand.report.page import Report
+from byhand.terminal import reports
+
+
+def report(*runs: Model | PathLike) -> Report:
+    """Curves, samples and snapshots of trained models, or of their folders."""
+    found = []
+    for model in (run if isinstance(run, Model) else load(run) for run in runs):
+        bundle, config = model.bundle, model.config
+        if not (bundle.training and bundle.metrics):
+            raise ByhandError(f"{model.name} has no record of training. Train it first.")
+        outcome = reports.outcome(bundle)
+        shape = f"{outcome['parameters']:,} parameters: {config.layers} × {config.width}."
+        facts = {"facts": [shape, *reports.findings(outcome)], "command": outcome["command"]}
+        found.append(
+            {"name": model.name, **facts, "metrics": bundle.metrics, "snapshots": bundle.snapshots}
+        )
+    return Report(found)

@@ -1,0 +1,1 @@
+"""Watching a run: its scores, samples and snapshots, and the page that shows them afterwards."""
