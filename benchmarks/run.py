@@ -8,6 +8,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+import tasks
 import training
 import translating
 import using
@@ -19,6 +20,7 @@ BENCHMARKS = {
     "generate": using.generate,
     "start": using.start,
     "explain": using.explain,
+    "tasks": tasks.tasks,
     "pass": translating.one_pass,
     "en-de": translating.quality,
     "de-en": partial(translating.quality, source="de", target="en"),

@@ -1,6 +1,6 @@
 """Training: time to a good model, and the time of one step, beside PyTorch."""
 
-from functools import partial
+from functools import cache, partial
 
 import timing
 from timing import byhand, median_run, new_path, report
@@ -72,21 +72,29 @@ def time_steps(layers, width, heads, context, batch):
     return times, theirs
 
 
-def shakespeare(data):
+def parts_of_shakespeare(data):
     """The last tenth of the text is only ever scored."""
-    import peers
-
     text = (data / "tinyshakespeare.txt").read_text()
-    split = len(text) * 9 // 10
-    training, test = new_path(".txt"), new_path(".txt")
-    training.write_text(text[:split])
-    test.write_text(text[split:])
-    byhand("train", training, "--out", new_path(), "--time", "2s")  # compiles the kernels
+    return text[: len(text) * 9 // 10], text[len(text) * 9 // 10 :]
+
+
+@cache
+def one_unit(data):
+    """The seconds for nanoGPT's CPU recipe in PyTorch's best mode, and a description of it."""
+    import peers
 
     step_times = time_steps(*STEP_SHAPES[1])[1]
     mode = min(step_times, key=step_times.get)
-    unit, loss = peers.nano_gpt_recipe(text[:split], text[split:], mode)
-    peer = f"{loss:.3f} in {unit:.1f} s ({mode})"
+    seconds, loss = peers.nano_gpt_recipe(*parts_of_shakespeare(data), mode)
+    return seconds, f"{loss:.3f} in {seconds:.1f} s ({mode})"
+
+
+def shakespeare(data):
+    training, test = new_path(".txt"), new_path(".txt")
+    for path, text in zip((training, test), parts_of_shakespeare(data), strict=True):
+        path.write_text(text)
+    byhand("train", training, "--out", new_path(), "--time", "2s")  # compiles the kernels
+    unit, peer = one_unit(data)
     for share in (1 / 20, 1):
         out = new_path()
         run = byhand("train", training, "--out", out, "--time", f"{share * unit:.2f}s")

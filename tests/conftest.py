@@ -131,3 +131,11 @@ def translator(tmp_path_factory):
     (folder / "dates.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in dates(2000)))
     byhand.train(folder / "dates.tsv", out=folder / "model", steps=400, progress=False)
     return folder / "model"
+
+
+@pytest.fixture(scope="session")
+def adder(tmp_path_factory):
+    """The folder of a model that has learned two-digit addition. Tests must not change it."""
+    out = tmp_path_factory.mktemp("tasks") / "adder"
+    byhand.train(task="addition", digits=2, steps=400, eval_every=10, out=out, progress=False)
+    return out

@@ -27,7 +27,7 @@ def test_the_tutorial(cli):
 
 def test_the_answers_file_is_right(cli):
     Path("answers.toml").write_text(*blocks("explaining.md", "toml"))
-    assert cli("check", "dog", "answers.toml").out.startswith("Right: 4 of the 4")
+    assert cli("check", "dog", "answers.toml").out.startswith("Steps right: 4 of 4")
 
 
 def test_the_python_examples_and_the_settings_file(book, cli):
@@ -37,3 +37,15 @@ def test_the_python_examples_and_the_settings_file(book, cli):
     assert Path("sum.html").exists()
     Path("run.toml").write_text(*blocks("training.md", "toml"))
     assert "--layers 4" in cli("train", "--config", "run.toml", "--out", "m", "--steps", 1).out
+
+
+def test_the_contrast_between_learning_and_memorising(cli):
+    many, few, sum_, scores, _ = (
+        cli(*shlex.split(x)[1:]).out for x in blocks("tasks.md", "sh")[1].splitlines()
+    )
+    assert "learned the rule: it" in many
+    assert "has memorised" in few
+    assert "has memorised" in scores
+    assert sum_ == "12+345=357\n"
+    Path("mine.py").write_text(*blocks("tasks.md", "python"))
+    assert cli("train", "--task", "mine.py", "--steps", 2, "--out", "m").code == 0

@@ -44,7 +44,7 @@ def test_eval_is_the_mean_loss_over_back_to_back_windows(trained):
 def test_val_replaces_the_held_back_text(book, small):
     Path("val.txt").write_text(story(30, seed=3), "utf-8")
     model = byhand.train(book, val="val.txt", **small)
-    assert model.evaluate() == model.evaluate("val.txt")
+    assert model.evaluate().items() > model.evaluate("val.txt").items()
     whole = len(model.encode(book.read_text("utf-8")))
     assert model.info()["training"]["data"]["tokens"] == whole
 

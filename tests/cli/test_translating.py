@@ -114,7 +114,7 @@ def test_a_translators_run_resumes_exactly_and_can_be_continued(translator, book
                 signal.raise_signal(signal.SIGINT)
 
     data = translator.parent / "dates.tsv"
-    settings = {"steps": 40, "threads": 2, "dropout": 0.1, "token_dropout": 0.1, "engine": "fast"}
+    settings = {"steps": 40, "threads": 2, "dropout": 0.1, "engine": "fast"}
     whole = byhand.train(data, progress=False, **settings)
     with pytest.raises(byhand.Interrupted):
         byhand.train(data, out="m", progress=Interrupter(), **settings)
@@ -150,3 +150,11 @@ def test_mistakes_are_refused(translator, trained, book, refused):
     assert "--file in.txt" in refused("translate", translator, "in.txt")
     assert "--target" in refused("train", book, "--encoder-layers", 2, "--out", "m")
     assert "--val-target" in refused("train", book, "--target", book, "--val", book, "--out", "m")
+
+
+def test_eval_keeps_the_direction_of_training(cli):
+    Path("a.tsv").write_text("en\tde\n" + "".join(f"{a}\t{b}\n" for a, b in dates(40)))
+    Path("b.tsv").write_bytes(Path("a.tsv").read_bytes())
+    cli("train", "a.tsv", "--columns", "de,en", "--out", "m", "--steps", 2)
+    assert "Reading b.tsv as de → en" in cli("eval", "m", "b.tsv").err
+    assert cli("translate", "m", "Это очень длинное предложение. " * 9).code == 0

@@ -62,6 +62,13 @@ def records(rows, keys=("en", "de")):
         ("titled.csv", table([["My pairs", ""], ["Saved", "in May"], [], ["en", "de"], *PAIRS])),
         ("gaps.csv", table([["en", "de"], *PAIRS[:2], [], ["", ""], *PAIRS[2:], ["", ""]])),
         ("joined.tsv", tabbed([["en", "de"], *PAIRS[:3], ["en", "de"], *PAIRS[3:]])),
+        (
+            "labelled.tsv",
+            tabbed([["english", "translation", "source"], *([*x, "web"] for x in PAIRS)]),
+        ),
+        ("ragged.tsv", tabbed([*PAIRS[:2], *([*pair, ""] for pair in PAIRS[2:])])),
+        ("short.csv", table([["target", "source"], *([b, a, ""] for a, b in PAIRS)])),
+        ("prefixed.csv", table([["text_en", "text_de"], *PAIRS])),
         ("flat.jsonl", records(PAIRS)),
         ("keys.jsonl", records(NUMBERED, ("id", "output", "input"))),
         ("hub.jsonl", "".join(f'{{"translation": {x}}}\n' for x in records(PAIRS).splitlines())),
@@ -112,11 +119,16 @@ def test_unequal_lengths_are_refused_with_both_counts(refused):
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("three.tsv", tabbed([[*pair, "CC-BY"] for pair in PAIRS]), "--columns"),
+        (
+            "three.tsv",
+            tabbed([[*pair, f"by user {n}"] for n, pair in enumerate(PAIRS)]),
+            "--columns",
+        ),
         ("odd.csv", table([["Satz", "Antwort"], *PAIRS]), "--columns 'Satz,Antwort'"),
         ("both.csv", "May 3, 2020;2020-05-03\nMay 4, 2020;2020-05-04\n", "--delimiter"),
         ("one.csv", "just\nwords\n", "--lines"),
         ("spilt.csv", "en,de\na,b\nc,d\nHi, you,Hallo\ne,f\n", "line 4, has 3 columns"),
+        ("shifted.csv", "en,de,note\na,b,\nc,d,\nHi, you,Hallo,\ne,f,\n", "line 4, has 4"),
         ("open.csv", 'en,de\na,b\n"c,d\ne,f\n', "line 3, has a quote"),
         ("stray.csv", 'en,de\na,b\n"c,d\ne,f\ng",h\n', "line 3, has a quote"),
         ("header.csv", "en,de\n", "no pairs"),
@@ -144,8 +156,27 @@ def test_columns_settle_it_by_name_or_number(refused):
 def test_a_first_row_that_might_be_a_header_is_never_used_silently():
     Path("a.tsv").write_text("wort\tumschrift\nto\tda\nit\tes\n")
     notes = []
-    assert len(read("a.tsv", notify=notes.append)) == 3
-    assert "'wort' and 'umschrift', is taken as a pair" in notes[0]
+    for columns in (None, "1,2"):
+        assert len(read("a.tsv", columns=columns, notify=notes.append)) == 3
+        assert "'wort' and 'umschrift', is taken as a pair" in notes.pop()
+
+
+def test_named_columns_win_even_without_letters_and_hold_for_later_files():
+    Path("a.csv").write_text("id,source,target,split\n1,3 May,05-03,train\n2,4 May,05-04,test\n")
+    assert read("a.csv") == [["3 May", "05-03"], ["4 May", "05-04"]]
+    Path("a.tsv").write_text("en\tde\ndog\tHund\n")
+    Path("b.tsv").write_text("de\ten\nKatze\tcat\n")
+    notes = []
+    assert read("a.tsv", "b.tsv", notify=notes.append) == [["dog", "Hund"], ["cat", "Katze"]]
+    assert notes == ["Reading a.tsv as en → de.", "Reading b.tsv as en → de."]
+    Path("pandas.csv").write_text(",0,1\n0,dog,Hund\n")
+    assert read("pandas.csv", columns="0,1") == [["dog", "Hund"]]
+
+
+def test_words_that_look_like_a_header_further_down_are_pairs():
+    rows = [["hello", "hola"], ["is", "es"], ["dog", "perro"], ["How are you?", "¿Cómo estás?"]]
+    Path("a.tsv").write_bytes(tabbed(rows).encode())
+    assert read("a.tsv") == rows
 
 
 def test_multi30k_goes_by_name_in_either_direction(monkeypatch, tmp_path):

@@ -127,7 +127,7 @@ def test_toml_takes_flat_lists_tokens_gaps_and_its_own_setup(cli):
     """
     Path("mine.TOML").write_text(toml.replace("\n", "\r\n"), "utf-8-sig", newline="")
     result = cli("check", "dog", "mine.TOML")
-    assert (result.code, result.out.split("\n")[0]) == (0, "Right: 4 of the 4 steps that you gave.")
+    assert (result.code, result.out.split("\n")[0]) == (0, "Steps right: 4 of 4.")
     assert cli("check", "dog", "mine.TOML", "--seed", 5).code == 1
 
 
@@ -169,3 +169,29 @@ def test_a_malformed_answers_file_gets_a_clear_error(refused, name, content, wor
     message = refused("check", "dog", name)
     assert name in message
     assert words in message
+
+
+def test_precision_may_vary_but_does_not_excuse_a_glaring_error():
+    model, name = byhand.load("dog-1layer"), "encoder.0.attention.head0.sum"
+    trace = model.explain(backward=True)
+    masked = trace["decoder.0.attention.head0.masked"].clip(-10_000).round(3)
+    right = [
+        {name: [5.1739, 5.51, 2.73, 3.15]},
+        {"logits": list(trace["logits"].astype(np.float32))},
+        {"decoder.0.attention.head0.masked": masked},
+        {"loss": 2.42},
+    ]
+    wrong = [{"loss": 2.6}, {"loss": 2.0}, {"grad.decoder.input": np.zeros((5, 4))}]
+    assert [model.check(answers).slips for answers in right] == [[]] * 4
+    assert [len(model.check(answers).slips) for answers in wrong] == [1] * 3
+    assert "arithmetic" in model.check({"loss": 2.0}).slips[0].cause
+
+
+def test_edited_output_and_a_foreign_key_are_never_overwritten(cli, refused):
+    cli("explain", "dog", "--only", "loss", "--out", "a.json")
+    Path("a.json").write_text(Path("a.json").read_text().replace("1.98", "1.89"))
+    assert "a.json holds work" in refused("explain", "dog", "--out", "a.json")
+    Path("b-key.xlsx").write_text("my notes")
+    assert "b-key.xlsx holds work" in refused("explain", "dog", "--exercise", "--out", "b.xlsx")
+    for _ in range(2):
+        assert cli("explain", "dog", "--only", "loss", "--exercise", "--out", "c.xlsx").code == 0

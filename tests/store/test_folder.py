@@ -25,8 +25,10 @@ def test_a_saved_model_is_the_same_model_in_standard_formats(book, small):
     assert byhand.load("copy").info()["training"] == model.info()["training"]
 
 
-def test_a_folder_holds_none_of_the_users_text(trained, book):
-    saved = b"".join(file.read_bytes() for file in trained.iterdir())
+def test_only_the_snapshots_hold_any_of_the_users_text(trained, book):
+    saved = b"".join(
+        file.read_bytes() for file in trained.iterdir() if file.name != "snapshots.jsonl"
+    )
     assert not any(line in saved for line in book.read_bytes().splitlines())
 
 

@@ -11,7 +11,7 @@ from byhand.data.tasks.rules import Task
 from byhand.decoding.answering import answers
 from byhand.engines.machine import cores
 from byhand.engines.workers import Workers
-from byhand.report.judges import verdict
+from byhand.watching.judges import verdict
 
 if TYPE_CHECKING:
     from byhand.api.model import Model

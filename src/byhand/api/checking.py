@@ -47,7 +47,7 @@ class Marks:
     def __repr__(self) -> str:
         lines = [line for slip in self.slips for line in _described(slip)]
         right = len(self.checked) - len(self.slips)
-        lines.append(f"Right: {right:,} of the {len(self.checked):,} steps that you gave.")
+        lines.append(f"Steps right: {right:,} of {len(self.checked):,}.")
         if self.slips:
             lines.append("Each was judged from your own earlier values, so a slip counts once.")
         if self.unanswered:
@@ -92,7 +92,9 @@ def check(model: Model, answers: PathLike | Mapping[str, Any], given: dict[str, 
             step: answer_for(step, filled[step]) for step in record.values() if step in filled
         }
         if not marked:
-            raise ByhandError("No answer has been filled in.")
+            raise ByhandError(
+                "No answer has been filled in. Formulas count once a spreadsheet has saved them."
+            )
     except ByhandError as error:
         raise ByhandError(f"{where}: {error}") from error
     complete = {step.name for step, answer in marked.items() if not np.isnan(answer.values).any()}

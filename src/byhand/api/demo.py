@@ -88,9 +88,7 @@ def _show_sums(example: Example, model: Model, show: Callable[[str], None]) -> N
     show("The floor is above 0 because nothing tells how a line starts, or what follows 2 +.\n")
     for prompt in ("2 + 2", "2 + 3"):
         show(f"  {prompt} → {prompt}{model.generate(prompt, temperature=0)}")
-    show(
-        "\nIt has memorised these two sums. Six lines cannot teach it to add;\n`byhand demo addition` has enough."
-    )
+    show("\nIt has memorised these two sums. To see one learn to add: byhand demo addition")
 
 
 def _show_a_step(model: Model, show: Callable[[str], None]) -> None:

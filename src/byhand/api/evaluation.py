@@ -22,6 +22,7 @@ from byhand.errors import ByhandError
 from byhand.schema import setting
 from byhand.terminal.text import note
 from byhand.training.job import Job
+from byhand.training.prepare import absolute
 from byhand.training.resume import parts_of, same_data, same_examples
 from byhand.training.scoring import Exam, exams, total_loss
 
@@ -66,10 +67,16 @@ def evaluate(model: "Model", data: list[str], options: Options, generator: Any) 
 
 def _texts(model: "Model", data: list[str], options: Options) -> tuple[Iterable[str], int]:
     columns, lines = options.columns, model.tokenizer.lines and not model.translates
-    if data == ["multi30k"] and model.bundle.training and not columns:
-        job = parts_of(model.bundle)[0]
-        columns = job.columns if job.data == data else None  # the direction that it was trained in
+    used: list[str] = []
+    if model.bundle.training and not (columns or options.target):
+        # Keep to the direction that the model was trained in.
+        job, _, facts, _ = parts_of(model.bundle)
+        columns, used = (
+            job.columns if job.data == list(map(absolute, data)) else None,
+            facts.columns,
+        )
     reader = Reader(lines, options.encoding, options.field, columns, options.delimiter, note)
+    reader.columns.used = used
     if model.translates and not reader.holds_pairs(data, options.target):
         raise ByhandError(f"{model.name} is a translator. Give the right translations as --target.")
     corpus = (

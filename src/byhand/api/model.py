@@ -34,7 +34,7 @@ from byhand.schema import build
 from byhand.store import folder as store
 from byhand.store.claim import claim
 from byhand.terminal.text import note
-from byhand.training.job import FROM_PYTHON
+from byhand.training.job import FROM_PYTHON, as_paths
 
 if TYPE_CHECKING:
     from byhand.api.checking import Marks
@@ -51,7 +51,7 @@ def load(model: PathLike, engine: str | None = None, block: type[Block] = Block)
     `block` of your own needs that class again.
     """
     name = os.fspath(model)
-    if builtin.is_builtin(name):
+    if name in builtin.BUILTINS and not Path(name).exists():  # a folder of that name comes first
         return Model(builtin.BUILTINS[name].bundle(), name, engine)
     folder = Path(name).expanduser()
     if not folder.exists():
@@ -109,7 +109,7 @@ class Model:
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
-        stop: str | Sequence[str] = (),
+        stop: str | Sequence[str] | None = None,
         seed: int | None = None,
     ) -> Iterator[str]:
         """The text that follows the prompt, in pieces, as it is made.
@@ -124,7 +124,7 @@ class Model:
         temperature = Sampling.temperature if temperature is None else temperature
         if self.translates:
             raise ByhandError(f"{self.name} is a translator. Use translate.")
-        stops = [stop] if isinstance(stop, str) else list(stop)
+        stops = [stop] if isinstance(stop, str) else list(stop or ())
         if max_tokens < 0 or (seed or 0) < 0 or "" in stops:
             raise ByhandError("--max-tokens and --seed cannot be negative, nor --stop empty.")
         sampling, ids = Sampling(temperature, top_k, top_p), self.encode(prompt)
@@ -171,7 +171,7 @@ class Model:
         options |= {"task": FROM_PYTHON} if generator else {}
         given = {name: os.fspath(x) if isinstance(x, Path) else x for name, x in options.items()}
         chosen = build(evaluation.Options, {k: x for k, x in given.items() if x is not None})
-        return evaluation.evaluate(self, [os.fspath(item) for item in data], chosen, generator)
+        return evaluation.evaluate(self, as_paths(data), chosen, generator)
 
     def explain(
         self,

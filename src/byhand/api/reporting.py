@@ -1,9 +1,11 @@
 """`report`: how one or more runs went."""
 
+import numpy as np
+
 from byhand.api.model import Model, PathLike, load
 from byhand.errors import ByhandError
-from byhand.report.page import Report
 from byhand.terminal import reports
+from byhand.watching.page import Report
 
 
 def report(*runs: Model | PathLike) -> Report:
@@ -19,4 +21,9 @@ def report(*runs: Model | PathLike) -> Report:
         found.append(
             {"name": model.name, **facts, "metrics": bundle.metrics, "snapshots": bundle.snapshots}
         )
-    return Report(found)
+    try:
+        return Report(found)
+    except (KeyError, TypeError, np.linalg.LinAlgError) as error:
+        raise ByhandError(
+            f"A run's snapshots are damaged ({error!r}). Delete that file."
+        ) from error

@@ -11,6 +11,7 @@ from byhand.explain.abridge import Selection
 from byhand.explain.lens import Lens
 from byhand.explain.render import terminal
 from byhand.explain.render.pages import framed
+from byhand.explain.render.seal import is_sealed, sealed
 from byhand.explain.step import Record
 from byhand.explain.working import work_out
 from byhand.model.transformer import Transformer
@@ -57,7 +58,9 @@ class Trace(Mapping[str, Array]):
     def arithmetic(self, name: str, row: int, column: int, decimals: int = 4) -> str:
         """How trace[name][row, column] was computed."""
         rows, columns = self[name].shape
-        place = range(rows)[row], range(columns)[column]
+        if not (-rows <= row < rows and -columns <= column < columns):
+            raise ByhandError(f"{name} is {rows} × {columns}, so it has no cell [{row}, {column}].")
+        place = row % rows, column % columns
         working = work_out(self.record[name], *place, decimals=decimals, most=MOST_CELLS)
         return " = ".join(working.lines) if working else str(self[name][place])
 
@@ -101,10 +104,12 @@ class Trace(Mapping[str, Array]):
         if exercise:
             from byhand.explain.render.workbook import workbook
 
-            key = path.with_stem(f"{path.stem}-key")
-            files = {path: workbook(self.record, self.steps, decimals, True), key: files[path]}
+            files = {
+                path: workbook(self.record, self.steps, decimals, True),
+                key_of(path): files[path],
+            }
         for file, content in files.items():
-            atomic.write_one(file, content)
+            atomic.write_one(file, sealed(form, content))
         return list(files)
 
     def selection(self, cells: int, full: bool, decimals: int) -> Selection:
@@ -123,9 +128,11 @@ def check_form(path: Path, exercise: bool) -> str:
     if form not in FORMS or (exercise and form != ".xlsx"):
         endings = ".xlsx for an exercise" if exercise else " or ".join(FORMS)
         raise ByhandError(f"--out must end in {endings}, and {path.name} does not.")
-    if form in (".xlsx", ".json") and path.is_file():
-        from byhand.explain.check.answers import holds_own_work
-
-        if holds_own_work(path):
-            raise ByhandError(f"{path} holds work that would be lost. Choose another --out.")
+    for file in [path, key_of(path)][: 1 + exercise]:
+        if file.is_file() and (content := file.read_bytes()) and not is_sealed(form, content):
+            raise ByhandError(f"{file} holds work that would be lost. Choose another --out.")
     return form
+
+
+def key_of(exercise: Path) -> Path:
+    return exercise.with_stem(f"{exercise.stem}-key")

@@ -9,11 +9,10 @@ from typing import Any
 
 from byhand import builtin
 from byhand.api.model import Model, PathLike, load
+from byhand.data.downloads import is_users_own
 from byhand.engines.loading import load_engine
 from byhand.errors import ByhandError
 from byhand.model.transformer import Block
-from byhand.report.judges import judge_for
-from byhand.report.snapshots import take_snapshot
 from byhand.store import folder as store
 from byhand.store.claim import LOCK, claim
 from byhand.terminal.progress import observer_for_this_place
@@ -24,6 +23,8 @@ from byhand.training.prepare import plan_for_text
 from byhand.training.resume import resumed_plan
 from byhand.training.run import Observer, Run
 from byhand.training.tasks import plan_for_task, runs_code
+from byhand.watching.judges import judge_for
+from byhand.watching.snapshots import take_snapshot
 
 
 class Interrupted(KeyboardInterrupt):
@@ -50,13 +51,13 @@ def train(
     `data` is files, folders, "shakespeare" or a built-in. The settings are the flags of
     `byhand train`, with `_` for `-` and `from_model` for `--from`. `config` is a TOML file of them.
     `task` may also be a generator function, or a list, of prompts and answers. `block` is a
-    subclass of `Block` to build the model of. The time budget counts from `began`, a reading of `time.monotonic`, or else from this call.
+    subclass of `Block` to build the model of. The time budget counts from `began`, a reading of
+    `time.monotonic`, or else from this call.
     """
     began = began or time.monotonic()
-    paths = [path for item in data for path in (item if isinstance(item, list) else [item])]
     generator = None if isinstance(settings.get("task"), str | Path | None) else settings["task"]
     settings |= {} if generator is None else {"task": FROM_PYTHON}
-    settings = gather(paths, Path(config) if config else None, settings)
+    settings = gather(list(data), Path(config) if config else None, settings)
     folder = None if out is None else Path(out).expanduser()
     observer = progress if isinstance(progress, Observer) else observer_for_this_place(progress)
     if resume:
@@ -112,7 +113,7 @@ def _new_plan(
     if "task" in settings:
         return plan_for_task(settings, generator, block, observer.note)
     first, *others = settings["data"]
-    if builtin.is_builtin(first) and not others:
+    if first in builtin.BUILTINS and not is_users_own(first) and not others:
         return plan_for_builtin(first, settings, block)
     base = load(settings["from_model"], block=block).bundle if "from_model" in settings else None
     return plan_for_text(settings, base, block, observer.note)

@@ -1,14 +1,7 @@
 """The built-in models. Each is a configuration of the one model, with a tiny corpus."""
 
-from pathlib import Path
-
 from byhand.builtin.dog import dog
 from byhand.builtin.example import Example
 from byhand.builtin.tinyllm import TINYLLM
 
 BUILTINS: dict[str, Example] = {"tinyllm": TINYLLM, "dog": dog(2), "dog-1layer": dog(1)}
-
-
-def is_builtin(name: str) -> bool:
-    """A file or folder of the user's own comes first."""
-    return name in BUILTINS and not Path(name).exists()

@@ -1,6 +1,7 @@
 """The command `translate`."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -52,7 +53,7 @@ def _batches(text: list[str] | None, file: Path | None, encoding: str) -> Iterat
     if text and file:
         raise ByhandError("Give sentences or --file, not both.")
     if text:
-        if len(text[0]) < 200 and "." in text[0][1:-1] and Path(text[0]).is_file():
+        if "." in text[0][1:-1] and os.path.isfile(text[0]):  # noqa: PTH113 (any length)
             raise ByhandError(f"{text[0]} is a file. To translate its lines, use --file {text[0]}.")
         yield [line for item in text for line in typed(item).split("\n")]
     elif file:

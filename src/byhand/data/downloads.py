@@ -39,10 +39,16 @@ DOWNLOADS |= {
 }
 
 
+def is_users_own(data: str) -> bool:
+    """Whether a name is that of a file or a folder, other than one that a run writes to."""
+    path = Path(data).expanduser()
+    return path.exists() and not (path / ".lock").exists()
+
+
 def locate(data: str, notify: Callable[[str], None]) -> Path:
     """The path that a DATA argument means. A file of the user's own comes before a data set."""
     path = Path(data).expanduser()
-    if path.exists() or f"{data}.txt" not in DOWNLOADS:
+    if is_users_own(data) or f"{data}.txt" not in DOWNLOADS:
         return path
     return download(f"{data}.txt", notify)
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 from byhand.data import pairs, tables
+from byhand.data.columns import Columns, names_columns
 from byhand.data.corpus import BETWEEN, END, Corpus
 from byhand.data.downloads import download, locate
 from byhand.data.files import (
@@ -14,6 +16,7 @@ from byhand.data.files import (
     read_chunks,
     read_lines,
     read_records,
+    text_fields,
     text_of,
 )
 from byhand.errors import ByhandError
@@ -30,25 +33,36 @@ class Reader:
     lines: bool
     encoding: str
     field: str
-    columns: str | None
+    asked_columns: str | None
     delimiter: str | None
     notify: Callable[[str], None]
 
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.asked_columns, self.notify)
+
     def holds_pairs(self, data: Sequence[str], target: str | None) -> bool:
-        if target or self.columns or self.delimiter or is_multi30k(data):
+        if target or self.asked_columns or self.delimiter or is_multi30k(data):
             return True
         first = Path(data[0]).expanduser()
         if self.lines or not first.is_file():
             return False
         if format_of(first) == ".jsonl":
             _, record = next(read_records(first, self.encoding), (0, {}))
-            return self.field not in record and pairs.looks_like_a_pair(record)
+            if (paired := names_columns(text_fields(record))) and self.field in record:
+                self.notify(
+                    f'Reading only the "{self.field}" of {first}. For pairs, add --columns.'
+                )
+            return paired and self.field not in record
         return format_of(first) in (".csv", ".tsv")
 
     def text(self, data: Sequence[str]) -> Corpus:
         corpus = Corpus(self.texts(data), "lines" if self.lines else "text")
         if not corpus.size:
             raise ByhandError(f"{', '.join(data)} holds no text.")
+        lines = corpus.piece(0).replace(END, "\n").split("\n")[:-1]
+        if lines and all("\t" in line.strip() for line in lines):
+            self.notify("The text has a tab in every line. If those are pairs, add --columns 1,2.")
         return corpus
 
     def texts(self, data: Sequence[str]) -> Iterator[str]:
@@ -121,7 +135,7 @@ class Reader:
         self, data: Sequence[str], target: str | None, part: str
     ) -> Iterator[tuple[Path, Iterator[pairs.Row]]]:
         if is_multi30k(data) and not target:
-            languages = (self.columns or "en,de").lower().split(",")
+            languages = (self.asked_columns or "en,de").lower().split(",")
             if sorted(languages) != ["de", "en"]:
                 raise ByhandError("For multi30k, --columns is en,de or de,en.")
             files = [download(f"multi30k.{part}.{name}.gz", self.notify) for name in languages]
@@ -134,8 +148,10 @@ class Reader:
                     "is a folder. Name the files of pairs" if path.exists() else "does not exist"
                 )
                 raise ByhandError(f"{path} {problem}.")
-        if target and len(data) > 1:
-            raise ByhandError("--target goes with one source file.")
+        if target and (len(data) > 1 or self.asked_columns or self.delimiter):
+            raise ByhandError(
+                "--target goes with one source file, and no --columns or --delimiter."
+            )
         for path in paths[:-1] if target else paths:
             if target:
                 yield path, pairs.aligned(path, paths[-1], self.encoding)
@@ -144,5 +160,5 @@ class Reader:
             else:
                 yield (
                     path,
-                    tables.rows(path, self.encoding, self.columns, self.delimiter, self.notify),
+                    tables.rows(path, self.encoding, self.columns, self.delimiter),
                 )

@@ -15,6 +15,7 @@ class Split:
 
     def __init__(self, corpus: Corpus, validation: Corpus | None = None) -> None:
         self.corpus = corpus
+        self.columns: list[str] = []  # the names of a table's source and target
         self.digest = corpus.digest + (validation.digest if validation else "")
         self.training = list(range(corpus.pieces))
         self.line_share = 0.0

@@ -64,8 +64,8 @@ class Shards:
             ids = tokenize(texts, self.tokenizer, unknown, self.pairs)
             if unknown and UNKNOWN not in self.tokenizer.ids:
                 raise ByhandError(
-                    f"{self.tokenizer.describe(unknown)} Add them, or {UNKNOWN}, to the "
-                    "vocabulary, or take them out of the training text."
+                    f"{self.tokenizer.describe(unknown)} Take them out of the text, or "
+                    f"start a new model, with them or {UNKNOWN} in its vocab.txt."
                 )
             if len(ids) < 2:
                 return ids
@@ -79,14 +79,10 @@ class Shards:
 class ShardStream(Stream):
     """Windows or pairs from one shard after another, shuffled anew on each visit.
 
-    `size` is the sequences in a batch or, for pairs, the tokens of both sides. A `hidden` share
-    of the tokens that the model reads is replaced by the start token, which tells it nothing.
+    `size` is the sequences in a batch or, for pairs, the tokens of both sides.
     """
 
-    def __init__(
-        self, shards: Shards, context: int, size: int, seed: int, hidden: float = 0.0
-    ) -> None:
-        self.hidden = hidden
+    def __init__(self, shards: Shards, context: int, size: int, seed: int) -> None:
         self.shards, self.context, self.size, self.seed = shards, context, size, seed
         self.cursor = [0, 0]  # visits finished, and sequences taken in this one
         self.loaded = -1
@@ -107,12 +103,7 @@ class ShardStream(Stream):
         # Parts of equal work, so that no core waits for another.
         work = lengths_of(bounds).sum(1).cumsum()
         cuts = work.searchsorted(work[-1] * np.arange(1, parts) / parts, "right")
-        batches = [batch_at(ids, part) for part in np.split(bounds, cuts) if len(part)]
-        if self.hidden:
-            random = np.random.default_rng([self.seed, *self.cursor, 1])
-            for side in filter(None, (side for x in batches for side in (x.inputs, x.source))):
-                side.ids[random.random(len(side.ids)) < self.hidden] = self.shards.tokenizer.start
-        return batches
+        return [batch_at(ids, part) for part in np.split(bounds, cuts) if len(part)]
 
     def load(self, visit: int) -> None:
         random, shard = np.random.default_rng([self.seed, visit]), visit % len(self.shards)

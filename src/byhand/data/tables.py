@@ -3,13 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 
+from byhand.data.columns import Columns, names_columns
 from byhand.data.files import read_lines
-from byhand.data.pairs import Row, chosen_columns, is_column_name
+from byhand.data.pairs import Row
 from byhand.errors import ByhandError
 
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";"}
@@ -18,13 +19,7 @@ SAMPLE = 2000  # lines from which the layout is worked out
 Cells = tuple[int, list[str]]  # a line number, and that row
 
 
-def rows(
-    path: Path,
-    encoding: str,
-    columns: str | None,
-    delimiter: str | None,
-    notify: Callable[[str], None],
-) -> Iterator[Row]:
+def rows(path: Path, encoding: str, columns: Columns, delimiter: str | None) -> Iterator[Row]:
     lines = read_lines(path, encoding)
     sample = list(islice(lines, SAMPLE))
     if not "".join(sample).strip():
@@ -34,26 +29,25 @@ def rows(
     first = list(islice(table, SAMPLE))
     width = _usual_width(cells for _, cells in first)
 
-    body = list(dropwhile(lambda row: len(row[1]) < width or _filled(row[1]) < 2, first))
-    # A title may hold the delimiter too. A known header below it gives it away.
-    headers = (n for n, (_, cells) in enumerate(body[:5]) if _is_header(cells, columns))
-    header_at = next(headers, None)
-    if header_at and not any(_is_prose(cells) for _, cells in body[header_at + 1 :]):
-        header_at = None  # in a list of words, a few may happen to be names of columns
-    body = body[header_at:]
-    if not body:
+    body = list(dropwhile(lambda row: _filled(row[1]) < 2, first))  # a title has only one cell
+    header_at = _header_among([cells for _, cells in body], columns)
+    if not (body := body[header_at:]):
         return
     if len(body) < len(first):
-        notify(f"Skipped the lines of {path} above line {body[0][0]}, where the table starts.")
-    line, names = body[0][0], body[0][1][:width]
+        columns.notify(
+            f"Skipped the lines of {path} above line {body[0][0]}, where the table starts."
+        )
+    names = (body[0][1] + [""] * width)[:width]
     rest = [cells for _, cells in body[1:]] or [names]
-    chosen = chosen_columns(path, names, columns, _text_columns(rest, len(names)))
+    contents = [[cells[n] for cells in rest if n < len(cells)] for n in range(width)]
+    chosen = columns.choose(path, names, contents, named=header_at is not None)
     top = [names[n] for n in chosen]
-    if header_at is None and not columns:
-        _doubt_header(path, line, top, rest, notify)
+    if header_at is None:
+        _doubt_header(path, body[0][0], top, rest, columns)
 
     for number, cells in chain(body[header_at is not None :], table):
-        if _filled(cells[width:]):
+        # Beside an empty last column, a stray delimiter shifts the cells without overfilling them.
+        if _filled(cells[width:]) or len(cells) > width > 2:
             raise ByhandError(
                 f"{path}, line {number}, has {len(cells)} columns where the others have {width}. "
                 "Put quotes around a sentence that holds the delimiter, or use two aligned files."
@@ -61,6 +55,14 @@ def rows(
         source, target = (cells[n] if n < len(cells) else "" for n in chosen)
         if header_at is None or [source, target] != top:  # joined files repeat their header
             yield number, source, target
+
+
+def _header_among(table: list[list[str]], columns: Columns) -> int | None:
+    """The header is the first row, or lies below a title that happens to hold the delimiter."""
+    place = next((n for n, cells in enumerate(table[:5]) if columns.is_header(cells)), None)
+    later = table[(place or 0) + 1 :]
+    # In a list of words, a row such as `is, es` only looks like the names of two languages.
+    return None if place and sum(map(_is_prose, later)) <= len(later) / 2 else place
 
 
 def _cells(path: Path, lines: Iterable[str], mark: str, quoted: bool) -> Iterator[Cells]:
@@ -101,11 +103,10 @@ def _delimiter(path: Path, sample: list[str]) -> str:
             found.extend(x for _, x in _cells(path, sample, mark, _uses_quotes(sample, mark)))
         width = _usual_width(found)
         share = sum(len(cells) == width for cells in found) / max(len(found), 1)
-        agreement[mark] = share * (width > 1) * (1 + any(_is_header(x, None) for x in found[:5]))
+        agreement[mark] = share * (width > 1) * (1 + any(map(names_columns, found[:5])))
     best, second = sorted(agreement, key=lambda mark: -agreement[mark])[:2]
-    if (
-        agreement["\t"] > 0.8 * agreement[best]
-    ):  # sentences are full of commas, but seldom hold a tab
+    # Sentences are full of commas, but seldom hold a tab.
+    if agreement["\t"] > 0.8 * agreement[best]:
         return "\t"
     if not agreement[best]:
         list(_cells(path, sample, ",", quoted=True))  # a stray quote may be the cause
@@ -141,32 +142,18 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _is_header(cells: list[str], columns: str | None) -> bool:
-    wanted = {name.strip().casefold() for name in (columns or "").split(",")}
-    if columns and not any(name.isdecimal() for name in wanted):
-        return wanted <= {cell.strip().casefold() for cell in cells}
-    return sum(map(is_column_name, cells)) > 1
-
-
 def _is_prose(cells: list[str]) -> bool:
     return any(len(cell.split()) > 2 or re.search(r"[.?!。]$", cell) for cell in cells)
 
 
-def _text_columns(table: list[list[str]], width: int) -> list[int]:
-    """Columns that are not empty and, if there are more than two, not just numbers."""
-    texts = ["".join(cells[n] for cells in table if n < len(cells)) for n in range(width)]
-    filled = [n for n, text in enumerate(texts) if text.strip()]
-    return [n for n in filled if len(filled) == 2 or any(map(str.isalpha, texts[n]))]
-
-
 def _doubt_header(
-    path: Path, line: int, top: list[str], rest: list[list[str]], notify: Callable[[str], None]
+    path: Path, line: int, top: list[str], rest: list[list[str]], columns: Columns
 ) -> None:
     """A first row with no known names in it is never trained on without a word."""
     row, names = f"Line {line} of {path}, {top[0][:40]!r} and {top[1][:40]!r},", ",".join(top)
-    if not _is_prose(top) and sum(map(_is_prose, rest)) > 0.9 * len(rest) > 4:
+    if not columns.asked and not _is_prose(top) and sum(map(_is_prose, rest)) > 0.9 * len(rest) > 4:
         raise ByhandError(
             f"{row} looks like a header. If it is one, add --columns {names!r}. If it is a pair, "
             "give the columns by number, such as --columns 1,2."
         )
-    notify(f"{row} is taken as a pair. If it is a header, give its names to --columns.")
+    columns.notify(f"{row} is taken as a pair. If it is a header, give its names to --columns.")

@@ -1,6 +1,7 @@
 """Choose the next token from its logits."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 
@@ -17,8 +18,8 @@ class Sampling:
     def __post_init__(self) -> None:
         if not 0 <= self.temperature < np.inf:
             raise ByhandError(f"--temperature must be 0 or more, not {self.temperature}.")
-        if self.top_k is not None and self.top_k < 1:
-            raise ByhandError(f"--top-k must be at least 1, not {self.top_k}.")
+        if self.top_k is not None and (self.top_k < 1 or not isinstance(self.top_k, Integral)):
+            raise ByhandError(f"--top-k must be a whole number from 1, not {self.top_k}.")
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise ByhandError(f"--top-p must be above 0 and at most 1, not {self.top_p}.")
 

@@ -21,9 +21,9 @@ class Lens(Mapping[str, Array]):
             weights[name][...] = record[name].value.reshape(weights[name].shape)
         ends = {}  # the last step of the input, and of each layer
         for step in record.values():
-            if step.section.startswith("decoder.") and step.section != "decoder.final_norm":
-                if step.value.shape[1] == record.config.width and "positions" not in step.name:
-                    ends[step.section.split(".")[1]] = step
+            stack, part, *_ = f"{step.section}.".split(".")
+            if stack == "decoder" and part != "final_norm" and "positions" not in step.name:
+                ends[part] = step
         ops, self.probabilities = Plain(weights), {}
         for step in ends.values():
             x = ops.constant(step.name, step.value)

@@ -3,9 +3,9 @@
 import sys
 import time
 
-from byhand.report.samples import samples
 from byhand.terminal.text import duration, note
 from byhand.training.run import Observer, Run
+from byhand.watching.samples import samples
 
 LOSSES = {
     "train_loss": "training",

@@ -6,11 +6,11 @@ import shlex
 from collections import Counter
 from typing import Any
 
-from byhand.report.judges import verdict
 from byhand.store.folder import Bundle
 from byhand.terminal.text import duration, wrapped
 from byhand.training.job import as_flags
 from byhand.training.resume import parts_of
+from byhand.watching.judges import verdict
 
 
 def outcome(bundle: Bundle) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def summary(result: dict[str, Any]) -> str:
 
 def findings(result: dict[str, Any]) -> list[str]:
     passes = f"{result['passes']:,.{2 if result['passes'] < 10 else 0}f} passes over the data"
-    lines = [f"Trained for {result['steps']:,} steps in {duration(result['seconds'])}: {passes}."]
+    lines = [f"Trained to step {result['steps']:,} in {duration(result['seconds'])}: {passes}."]
     if not result["finished"]:
         lines.append("The run was stopped early. --resume goes on with it.")
     kept = f"Kept the model of step {result['best_step']:,}"

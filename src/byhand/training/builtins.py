@@ -23,7 +23,6 @@ def plan_for_builtin(name: str, settings: dict[str, Any], block: type[Block]) ->
         "vocabulary",
         "encoder_layers",
         "batch_tokens",
-        "token_dropout",
     }
     for setting in of_data & settings.keys() - {"data"}:
         raise ByhandError(

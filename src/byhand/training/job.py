@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -65,12 +65,23 @@ def gather(data: list[Any], config: Path | None, given: Mapping[str, Any]) -> di
     settings = _read_toml(config) if config else {}
     if given.keys() & {"time", "steps"}:
         settings = {name: x for name, x in settings.items() if name not in ("time", "steps")}
-    settings |= given | ({"data": [os.fspath(item) for item in data]} if data else {})
+    settings |= given | ({"data": as_paths(data)} if data else {})
     if "time" in settings:
         settings["time"] = seconds(settings["time"])
         for name in settings.keys() & {"steps", "decay_from", "decay_to"}:
             raise ByhandError(f"Give --time or {flag(name)}, not both.")
     return settings
+
+
+def as_paths(data: Iterable[Any]) -> list[str]:
+    """Paths, and lists of them, as one list of strings."""
+    paths = [
+        os.fspath(x) for item in data for x in (item if isinstance(item, list | tuple) else [item])
+    ]
+    for path in paths:
+        if "\n" in path or "\0" in path or max(map(len, os.fsencode(path).split(b"/"))) > 255:
+            raise ByhandError(f"The data is named by its path, and {path[:30]!r}… is not a path.")
+    return paths
 
 
 def _plain(value: Any) -> Any:
@@ -95,6 +106,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
             if name in settings:
                 raise ByhandError(f"{path} sets {written} twice.")
             settings[name] = str(item) if name == "preset" else item
+    for name in settings.keys() & {"out", "resume", "overwrite", "config", "json"}:
+        raise ByhandError(f"{path}: {flag(name)} belongs on the command line, not in the file.")
     data = settings.pop("data", [])
     data = data if isinstance(data, list) else [data]
     try:
@@ -103,7 +116,9 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise ByhandError(f"{path}: {error}") from error
 
     def beside(name: object) -> str:
-        return str(path.parent / str(name) if (path.parent / str(name)).exists() else name)
+        """A bare word that is no file there is a name, such as shakespeare or addition."""
+        file = path.parent / Path(str(name)).expanduser()
+        return str(file if file.exists() or not re.fullmatch(r"[\w-]+", str(name)) else name)
 
     for name in settings.keys() & {*FILES, "from_model", "tokenizer", "task"}:
         settings[name] = settings[name] if settings[name] in TOKENIZERS else beside(settings[name])

@@ -36,6 +36,7 @@ class Facts:
     tokens: int  # in the training part; an estimate for a large corpus
     held_back_tokens: int = 0
     held_back_characters: int = 0
+    columns: list[str] = field(default_factory=list)  # the names of the source and the target
     left_out: int = 0  # pairs that are longer than the context
 
 

@@ -11,6 +11,7 @@ from byhand.arrays import Weights
 from byhand.data import vocabulary
 from byhand.data.batches import lengths_of, pair_bounds, window_bounds
 from byhand.data.corpus import BETWEEN, END
+from byhand.data.downloads import is_users_own
 from byhand.data.reading import Reader, is_multi30k
 from byhand.data.split import Split
 from byhand.data.streams import Shards, ShardStream
@@ -40,8 +41,12 @@ def read_data(job: Job, notify: Notify) -> Split:
     if job.val and not reader.holds_pairs([job.val], job.val_target):
         raise ByhandError(f"{job.val} has only one side. Give its translation as --val-target.")
     validation = [job.val] if job.val else job.data if is_multi30k(job.data) else []
-    corpus = reader.paired(job.data, job.target)
-    return Split(corpus, reader.paired(validation, job.val_target, "val") if validation else None)
+    corpus, columns = reader.paired(job.data, job.target), reader.columns
+    if job.val_target:  # aligned files, though the training pairs may be a table
+        reader = replace(reader, asked_columns=None, delimiter=None)
+    split = Split(corpus, reader.paired(validation, job.val_target, "val") if validation else None)
+    split.columns = columns.used
+    return split
 
 
 def plan_for_text(
@@ -103,20 +108,19 @@ def assemble(
     exam = Exam.of(split.held_back or split.sample(20_000), bundle.tokenizer, bundle.config)
     if not exam.tokens:
         raise ByhandError("Nothing in the validation text fits the vocabulary and the context.")
-    facts = Facts(split.digest, split.corpus.size, tokens)
+    facts = Facts(split.digest, split.corpus.size, tokens, columns=split.columns)
     if split.held_back:
         facts.held_back_tokens, facts.held_back_characters = exam.tokens, exam.characters
     exams = {"held_back_loss" if split.held_back else "corpus_loss": exam}
     size = recipe.batch_tokens if shards.pairs else recipe.batch
-    stream = ShardStream(shards, context, size, recipe.seed, recipe.token_dropout)
+    stream = ShardStream(shards, context, size, recipe.seed)
     files = {name: absolute(path) for name in FILES if (path := getattr(job, name))}
     job = replace(job, data=[absolute(item) for item in job.data], **files)  # type: ignore[arg-type]
     return Plan(job, recipe, bundle, stream, exams, facts, choices)
 
 
 def absolute(data: str) -> str:
-    path = Path(data).expanduser()
-    return str(path.absolute()) if path.exists() else data
+    return str(Path(data).expanduser().absolute()) if is_users_own(data) else data
 
 
 def _measure(shards: Shards) -> sizing.Text:

@@ -20,7 +20,6 @@ class Recipe:
     beta2: float = setting("Adam's memory of the gradient's size.", 0.99, below=1)
     weight_decay: float = setting("Shrinks the matrices by rate × this at each step.", 0.0)
     dropout: float = setting("The share of numbers to drop.", 0.0, below=1)
-    token_dropout: float = setting("The share of input tokens to hide.", 0.0, below=1)
     label_smoothing: float = setting("The share of a label spread over all tokens.", 0.0, below=1)
     average: float = setting(
         "Keep the weights' average over this last share of the run.", 0.0, below=1

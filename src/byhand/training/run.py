@@ -19,6 +19,7 @@ from byhand.engines.workers import Workers
 from byhand.errors import ByhandError
 from byhand.model.transformer import Transformer
 from byhand.store import folder as store
+from byhand.store.atomic import WRITTEN
 from byhand.training.clock import Clock
 from byhand.training.plan import Plan
 from byhand.training.recipe import Recipe
@@ -69,6 +70,8 @@ class Run:
         self.loss = math.nan  # of the latest batch
         self.signal: int | None = None  # the one that asked the run to stop
         if out and self.progress.step:
+            if not (out / store.RESUME).exists() and not (out / WRITTEN).exists():
+                raise ByhandError(f"{out} is a copy of a model, and not a run. Use --from {out}.")
             store.load_resume(out, self.state())
 
     def train(self) -> None:

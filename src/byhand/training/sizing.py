@@ -27,11 +27,12 @@ UNIT = 2e12  # operations: the run that the rules below scale from, five seconds
 # (layers, width), from the smallest to GPT-2's. Heads are 32 wide, or 64 in a wide model.
 SHAPES = [(1, 32), (1, 64), (2, 64), (2, 96), (3, 96), (3, 128), (4, 128), (4, 160), (4, 192)]
 SHAPES += [(5, 224), (6, 256), (6, 320), (6, 384), (8, 448), (8, 512), (10, 640), (12, 768)]
-PAIR_SHAPES = [(1, 64), (2, 64), (2, 96), (2, 128), (3, 128), (4, 128), (4, 160), (4, 192)]
-PAIR_SHAPES += [(4, 256), (6, 256), (6, 384), (6, 512)]  # with as many layers in the encoder
+# A translator has as many layers again in its encoder. It gains more from depth than from width.
+PAIR_SHAPES = [(1, 64), (2, 64), (3, 64), (3, 96), (4, 96), (4, 128), (5, 160), (6, 192), (6, 256)]
+PAIR_SHAPES += [(6, 384), (6, 512)]
 TEXT_DROPOUT = {12: 0.0, 50: 0.1}  # by the number of passes over the data
-PAIR_DROPOUT = {3: 0.0, 12: 0.1, 40: 0.2, 150: 0.3}
-FEED_FORWARD = 3  # times the width
+PAIR_DROPOUT = {3: 0.0, 12: 0.08, 50: 0.17, 150: 0.25}
+FEED_FORWARD, PAIR_FEED_FORWARD = 3, 2  # times the width
 LONGEST_EXAMPLE = 512  # tokens; a longer one is cut into windows
 LEAST_SHARE = 1e8  # operations in a step, below which another thread costs more than it gives
 MOST_PASSES = 50  # over the text; later ones only memorise it
@@ -109,8 +110,8 @@ def vocabulary_size(split: Split, kind: str, work: float) -> int:
         return BYTES  # names and words are best spelt out, and can then be prompted by any start
     # Text in another script needs a token for each of its letters before it can afford words.
     letters = {letter for text in split.sample(20_000) for letter in text if not letter.isascii()}
-    for_text = max(BYTES + len(letters), (2.5 if pairs else 1.2) * math.sqrt(split.size))
-    size = min(for_text, max(512, (2048 if pairs else 1536) * work**0.2), 16384)
+    for_text = max(BYTES + len(letters), (5 if pairs else 1.2) * math.sqrt(split.size))
+    size = min(for_text, max(512, (4096 if pairs else 1536) * work**0.2), 16384)
     return int(size) if size < 320 else _rounded(size, 64)
 
 
@@ -140,8 +141,11 @@ def choose(
     window = text.window(context)
     cost = 6 * (_body(layers, width, text.pairs) + fixed["vocabulary"] * width)  # of a token
     # Many small steps beat a few large ones, but each core needs enough rows to run at speed.
-    step_tokens = max(1024 * max(work, 0.2) ** 0.15, 256 * fixed.get("threads", machine.cores()))
-    step_tokens = min(step_tokens, max(256, (3 if text.pairs else 6) * math.sqrt(text.tokens)))
+    step_tokens = max(
+        1024 * max(work, 0.2) ** (0.2 if text.pairs else 0.15),
+        256 * fixed.get("threads", machine.cores()),
+    )
+    step_tokens = min(step_tokens, max(256, 6 * math.sqrt(text.tokens)))
     if "batch_tokens" in fixed:
         step_tokens = fixed["batch_tokens"] / text.read_per_predicted()
     sequences = fixed.get("batch", math.ceil(step_tokens / window))
@@ -159,7 +163,7 @@ def choose(
 
     rate = 0.004 * min(1, 128 / width)
     if fixed.get("optimizer", "muon") == "muon":
-        rate = (0.01 if text.pairs else 0.02) * min(1, 96 / width) ** 0.5
+        rate = (0.012 if text.pairs else 0.02) * min(1, 96 / width) ** 0.5
     if (
         fixed.get("schedule") == "inverse-sqrt"
     ):  # the paper's rule, with a warm-up that fits the run
@@ -192,9 +196,10 @@ def derive(settings: Settings, text: Text, held_back: float) -> dict[str, Any]:
     # Scoring a token costs a third of training on one, so this gives it 3% of the time.
     # Translating it, and working out BLEU and chrF, costs several times more.
     eval_every = _rounded((60 if text.pairs else 10) * held_back / step_tokens, 10)
+    widening = PAIR_FEED_FORWARD if text.pairs else FEED_FORWARD
     derived = {
         "kv_heads": settings["heads"],
-        "feed_forward": (4 if settings.get("preset") else FEED_FORWARD) * settings["width"],
+        "feed_forward": (4 if settings.get("preset") else widening) * settings["width"],
         "adam_lr": 1.5 * settings["lr"],
         "warmup": 0 if settings.get("optimizer", "muon") == "muon" else 50,
         "decay_from": int(settings["steps"] * (1 if "time" in settings else FLAT_SHARE)),
@@ -233,8 +238,7 @@ def _context(
 
 def _body(layers: int, width: int, pairs: bool) -> int:
     """The parameters in the blocks. A translator has two stacks, and attention between them."""
-    block = 4 + 2 * FEED_FORWARD
-    return layers * (2 * block + 4 if pairs else block) * width**2
+    return layers * (12 + 4 * PAIR_FEED_FORWARD if pairs else 4 + 2 * FEED_FORWARD) * width**2
 
 
 def _heads(width: int, kv_heads: int) -> int:

@@ -26,11 +26,26 @@ from byhand.training.prepare import Notify, absolute
 from byhand.training.recipe import Recipe
 from byhand.training.scoring import Exam
 
+FEWEST_STEPS, MOST_PASSES = 1200, 300  # a rule can dawn long after its examples are memorised
 MEASURED = 1000  # examples of each kind, seen and unseen, during training
 
-USUAL = {"layers": 2, "width": 64, "heads": 4, "batch": 128, "lr": 0.01, "weight_decay": 0.1}
-# Strong weight decay keeps simplifying a model that has memorised, until the rule is cheaper.
-GROKKING = {"layers": 1, "width": 128, "heads": 4, "batch": 512, "lr": 0.01, "weight_decay": 0.3}
+USUAL: dict[str, Any] = {
+    "layers": 2,
+    "width": 64,
+    "heads": 4,
+    "batch": 128,
+    "lr": 0.01,
+    "weight_decay": 0.1,
+}
+# Weight decay keeps simplifying a model that has memorised, until the rule is cheaper.
+GROKKING: dict[str, Any] = USUAL | {
+    "layers": 1,
+    "width": 128,
+    "batch": 1024,
+    "positions": "learned",
+    "weight_decay": 0.15,
+    "eval_every": 20,
+}
 
 
 def task_of(job: Job) -> Task:
@@ -75,11 +90,10 @@ def examples_of(job: Job, seed: int, generator: Any, notify: Notify) -> Examples
 def plan_for_task(
     settings: dict[str, Any], generator: Any, block: type[Block], notify: Notify
 ) -> Plan:
-    of_text = {*pick(Job, settings), "vocabulary", "batch_tokens", "token_dropout"} - TASK_SETTINGS
+    of_text = {*pick(Job, settings), "vocabulary", "batch_tokens"} - TASK_SETTINGS
     for name in (of_text - {"time", "encoding", "columns", "delimiter"}) & settings.keys():
-        raise ByhandError(
-            f"A task makes its own data, so {'DATA' if name == 'data' else flag(name)} does not apply."
-        )
+        shown = "DATA" if name == "data" else flag(name)
+        raise ByhandError(f"A task makes its own data, so {shown} does not apply.")
     if "steps" not in settings:
         settings = {"time": sizing.DEFAULT_SECONDS, **settings}
     job, seed = Job(**pick(Job, settings)), settings.get("seed", 0)
@@ -99,10 +113,7 @@ def plan_for_task(
     if settings.get("optimizer", "muon") != "muon":
         del fixed["lr"]
     text = sizing.Text(int(seen.lengths.sum()), seen.lengths.sum(1, keepdims=True) // (1 + encoder))
-    # There is always more of a rule to learn, so only a few examples end a run before its time.
-    most_steps = max(
-        2000, 3000 * len(examples.seen) // int(fixed["batch"]) * (len(examples.seen) > 1000)
-    )
+    most_steps = max(FEWEST_STEPS, MOST_PASSES * len(examples.seen) // fixed["batch"])
     choices = sizing.choose(
         fixed | settings, text, sizing.affordable_work(settings), False, notify, most_steps
     )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from byhand.arrays import IGNORED, Array
-from byhand.engines.plain.softmax import MASKED
+from byhand.engines.plain.softmax import MASKED, is_masked
 from byhand.errors import ByhandError
 from byhand.explain.passes import visible
 from byhand.explain.step import Step
@@ -27,7 +27,6 @@ class Sheet:
     answers: dict[str, Any]
     setup: dict[str, Any] = field(default_factory=dict)  # the text, seed and so on
     supplied: list[str] = field(default_factory=list)  # steps that an exercise gave away
-    walkthrough: bool = False  # it is what `explain` writes, and not a person's own answers
 
 
 @dataclass(frozen=True)
@@ -58,17 +57,6 @@ def read_sheet(path: Path) -> Sheet:
         raise ByhandError(f"{path} is not {name}: {error}.") from error
 
 
-def holds_own_work(path: Path) -> bool:
-    """Whether a file is anything but a walkthrough or an exercise that nobody has begun."""
-    if not 0 < path.stat().st_size <= LARGEST_FILE:  # only a walkthrough's JSON is larger
-        return False
-    try:
-        sheet = read_sheet(path)
-    except ByhandError:
-        return True
-    return not sheet.walkthrough and any(map(is_filled, sheet.answers.values()))
-
-
 def sheet_of(document: object) -> Sheet:
     """From a mapping of step names to matrices, or from what `explain` writes as JSON."""
     if not isinstance(document, Mapping) or not isinstance(document.get("setup", {}), Mapping):
@@ -83,7 +71,6 @@ def sheet_of(document: object) -> Sheet:
         return Sheet(
             _without_repeats([(str(x["name"]), x["value"]) for x in document["steps"]]),
             setup,
-            walkthrough="model" in document,
         )
     except (TypeError, KeyError) as error:
         raise ByhandError('Each of the "steps" needs a "name" and a "value".') from error
@@ -144,7 +131,7 @@ def _read_workbook(path: Path) -> Sheet:
     prefix = ANSWER if named(ANSWER) else STEP
     answers = {name: cells(prefix + name) for name in named(prefix)}
     setup = dict(json.loads(cells(SETUP)[0][0]))
-    return Sheet(answers, setup, named(STEP) * (prefix == ANSWER), walkthrough=prefix == STEP)
+    return Sheet(answers, setup, named(STEP) * (prefix == ANSWER))
 
 
 def is_filled(written: Any) -> bool:
@@ -159,6 +146,7 @@ def answer_for(step: Step, written: Any) -> Answer:
     """One row or one column may be a flat list, and one cell a bare number."""
     rows = written.tolist() if isinstance(written, np.ndarray) else written
     rows = rows if isinstance(rows, list | tuple) else [rows]
+    rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
     if not any(isinstance(row, list | tuple) for row in rows):
         rows = [[cell] for cell in rows] if len(step.columns) == 1 else [rows]
     lengths = {len(row) if isinstance(row, list | tuple) else 0 for row in rows}
@@ -174,6 +162,7 @@ def answer_for(step: Step, written: Any) -> Answer:
     ]
     values, unit = np.array(numbers, float).reshape(shape), _units(numbers).reshape(shape)
     if shape == wanted:
+        values[is_masked(step.value) & (values <= -100)] = MASKED  # any of these does for −∞
         return Answer(values, unit)
     return Answer(values.T, unit.T, transposed=min(shape) > 1)
 
@@ -190,8 +179,8 @@ def _number(step: Step, cell: Any, row: int, column: int) -> Decimal:
         number = Decimal(str(cell).replace("−", "-").replace("∞", "inf"))
     except InvalidOperation:
         number = Decimal("nan")
-    if not number.is_nan() and number <= -1e9:
-        return Decimal(MASKED)  # people write −∞, or some huge number for it
+    if not number.is_nan() and is_masked(float(number)):
+        return Decimal(MASKED)
     if not number.is_finite() or abs(number) > 1e100:
         wanted = "a token of the vocabulary" if step.vocabulary else "a number such as -0.25"
         raise ByhandError(f"{where} is {str(cell)[:40]!r}, which is not {wanted}.")
@@ -199,17 +188,14 @@ def _number(step: Step, cell: Any, row: int, column: int) -> Decimal:
 
 
 def _units(numbers: list[Decimal]) -> Array:
-    """People drop trailing zeros, so the longest numbers tell how finely all were rounded.
+    """The size of each number's last digit.
 
-    Some round to so many decimals, and some to so many significant digits. Either is allowed.
+    People drop trailing zeros, so 0.7 may be exact. A number counts as rounded to two decimals at
+    the coarsest, unless the whole step has fewer.
     """
-    written = [x for x in numbers if x.is_finite() and x and x != MASKED]
-    finest = min([int(x.as_tuple().exponent) for x in written], default=0)
-    digits = max([len(x.as_tuple().digits) for x in written], default=1)
-    if all(x == x.to_integral() for x in written):  # whole numbers are usually exact
-        finest, digits = min(finest, -2), digits + 2
     places = [
-        x.adjusted() + 1 - digits if x.is_finite() and x != MASKED and x else finest
-        for x in numbers
+        int(x.as_tuple().exponent) if x.is_finite() and x and x != MASKED else 0 for x in numbers
     ]
-    return 10.0 ** np.maximum(places, max(finest, -15))
+    finest = min(places) if any(places) and min(places) < 0 else -2
+    rounded = (min(place, -2) if x else finest for x, place in zip(numbers, places, strict=True))
+    return 10.0 ** np.maximum(list(rounded), max(finest, -15))

@@ -59,7 +59,11 @@ def of_values(step: Step, answer: Answer, expected: Array, wrong: Array, allowed
         return f"Wrong scale: the numbers are {figure(factor)} times what they should be."
     if step.source is None:
         return "Miscopied: these numbers are given."
-    return "A slip in the arithmetic." if wrong.sum() <= 2 else "The method is not recognised."
+    return (
+        "A slip in the arithmetic, here or in a step that is not shown."
+        if wrong.sum() <= 2
+        else "The method is not recognised."
+    )
 
 
 def _fits(given: Array, expected: Array, allowed: Array) -> bool:
@@ -146,10 +150,17 @@ def _misremembered(node: Formula) -> Change:
                 "Degrees: the angles are in radians",
                 Apply(function, (Apply("radians", (angle,)),)),
             )
+        case Apply("power", (kept, _)) if not any(cells_in(kept)):
+            yield "Wrong scale: the constant, or its square root, is not the right one", kept
         case Apply("where", (_, kept, _)):
             yield "Missing condition: every cell is let through", kept
         case Apply(function, (kept, *rest)) if not any(any(cells_in(x)) for x in rest):
-            names = {"maximum": "ReLU", "sqrt": "square root", "negative": "minus sign"}
+            names = {
+                "maximum": "ReLU",
+                "sqrt": "square root",
+                "negative": "minus sign",
+                "power": "square",
+            }
             yield f"Missing {names.get(function, function)}", kept
 
 

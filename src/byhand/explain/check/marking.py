@@ -1,7 +1,7 @@
 """Follow-through marking: each step is judged from the person's own earlier values."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, islice
 from statistics import median_low
@@ -17,7 +17,8 @@ from byhand.explain.step import Record, Step
 
 ROUNDINGS = 12  # other ways in which the same working might have been rounded
 SPREADS = 5  # standard deviations among them that still count as right
-TRIFLE = 0.001
+TRIFLE, NEGLIGIBLE, GLARING = 1e-3, 1e-5, 0.04  # shares of a step's largest number
+COARSEST = 0.01  # nobody rounds their working more than this, whatever they write down
 MOST_RECKONING = 60_000  # steps recomputed in the search for one slip's cause
 
 Values = Mapping[Step, Array]
@@ -70,14 +71,16 @@ class Marker:
                 else:
                     self.own[step] = compute(step, self.own)
                     for values in self.rounded:
-                        values[step] = compute(step, values) + self.noise(step, self.unit)
+                        values[step] = compute(step, values) + self.noise(
+                            step, min(self.unit, COARSEST)
+                        )
         return [slip for slip in found if slip]
 
     def mark(self, step: Step, answer: Answer) -> Slip | None:
         given, chain = answer.values, self.chain(step)
         expected = compute(step, self.own)
         roundings = [compute(step, values) for values in self.rounded]
-        allowed = _allowance(step, answer, expected, np.array(roundings))
+        allowed = _allowance(step, answer, expected, np.array(roundings), len(chain) > 1)
 
         def misses(candidate: Array, leeway: float = 1) -> Array:
             near: Array = np.abs(given - candidate) <= leeway * allowed
@@ -102,25 +105,23 @@ class Marker:
             return None
         self.mended[step] = np.where(wrong, expected, self.own[step])
         cause = causes.of_copying(step, answer, expected, wrong, allowed)
-        if cause is None:
-            earlier = [other for other in self.order if self.order[other] < self.order[step]]
-            # With one wrong number, some far-fetched mistake would fit by chance.
-            suspects = chain if wrong.sum() > 1 or (~np.isnan(given)).sum() == 1 else []
-            for rewriting in islice(
-                causes.rewritings(suspects, earlier), MOST_RECKONING // len(chain)
-            ):
-                if not misses(self.redone(chain, base, {}, rewriting)[step], 1.5).any():
-                    cause = rewriting.cause
-                    self.habits.append(rewriting)
-                    break
+        # With one wrong number, some far-fetched mistake would fit by chance.
+        if cause is None and (wrong.sum() > 1 or (wrong.size == 1 and len(chain) < 3)):
+            cause = self.wrong_method(chain, base, lambda result: not misses(result, 1.5).any())
         wrong = wrong if wrong.any() else ~np.isnan(given)
-        return Slip(
-            step,
-            wrong,
-            given,
-            expected,
-            cause or causes.of_values(step, answer, expected, wrong, allowed),
-        )
+        cause = cause or causes.of_values(step, answer, expected, wrong, allowed)
+        return Slip(step, wrong, given, expected, cause)
+
+    def wrong_method(
+        self, chain: list[Step], base: Values, fits: Callable[[Array], bool]
+    ) -> str | None:
+        """The first mistake, in any formula of the chain, that gives the person's numbers."""
+        earlier = list(self.order)[: self.order[chain[-1]]]
+        for rewriting in islice(causes.rewritings(chain, earlier), MOST_RECKONING // len(chain)):
+            if fits(self.redone(chain, base, {}, rewriting)[chain[-1]]):
+                self.habits.append(rewriting)
+                return rewriting.cause
+        return None
 
     def chain(self, step: Step) -> list[Step]:
         """The steps between the person's earlier answers and this one, in order, ending with it."""
@@ -165,16 +166,20 @@ class Marker:
         return self.random.uniform(-0.5, 0.5, step.value.shape) * unit
 
 
-def _allowance(step: Step, answer: Answer, expected: Array, roundings: Array) -> Array:
+def _allowance(step: Step, answer: Answer, expected: Array, roundings: Array, gaps: bool) -> Array:
     """How far each cell may lie from the expected value, and still be right."""
     if step.vocabulary:
         return np.zeros(step.value.shape)
     inherited = np.nan_to_num(np.sqrt(np.square(roundings - expected).mean(0)), posinf=0)
-    own = answer.unit * (1 + np.sqrt(_terms(step.whole_formula) - 1))
+    fine = np.minimum(answer.unit, COARSEST)
+    own = np.maximum(fine, answer.unit / 2) + fine * np.sqrt(_terms(step.whole_formula) - 1)
     # A wrong last digit is let pass if it is also a trifle beside the step's other numbers.
     largest = np.abs(expected[np.isfinite(expected) & ~is_masked(expected)]).max(initial=0)
     trifle = np.minimum(9 * answer.unit, TRIFLE * largest)
-    allowed: Array = np.maximum(own, trifle) + SPREADS * inherited + 1e-9
+    inherited *= SPREADS
+    if gaps:  # how the steps that are not shown were rounded is a guess, and excuses only so much
+        inherited = np.minimum(inherited, np.maximum(GLARING * largest, 3 * fine))
+    allowed: Array = np.maximum(own, trifle) + inherited + NEGLIGIBLE * largest + 1e-9
     return allowed
 
 

@@ -49,7 +49,7 @@ def verdict(seen: float, unseen: float) -> str:
     if unseen >= 0.95:
         return "It has learned the rule: it is right on examples that it never saw."
     if seen >= 0.9 and unseen < seen / 2:
-        return "It has memorised its examples, and has not learned the rule. More --examples would help."
+        return "It has memorised its examples, and not learned the rule. It needs more --examples."
     if seen - unseen > 0.1:
         return (
             "It has learned part of the rule, and memorised the rest. More --examples would help."

@@ -23,7 +23,7 @@ class Report:
         self.runs = [run | {"snapshots": _steadied(run["snapshots"])} for run in runs]
 
     def __repr__(self) -> str:
-        return f"<byhand.Report of {', '.join(run['name'] for run in self.runs)}>"
+        return f"<byhand.Report of {', '.join(str(run['name']) for run in self.runs)}>"
 
     def _repr_html_(self) -> str:
         return framed(self.html())

@@ -10,8 +10,8 @@ from byhand.engines.tape import Op
 from byhand.explain.descriptions import section_of
 from byhand.explain.passes import visible
 from byhand.explain.render import pictures
-from byhand.report.samples import samples
 from byhand.training.run import Run
+from byhand.watching.samples import samples
 
 MOST_SNAPSHOTS = 32
 PROBE_TOKENS = 12

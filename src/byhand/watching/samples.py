@@ -4,8 +4,8 @@ import numpy as np
 
 from byhand.decoding.generate import Window, generate
 from byhand.decoding.sampling import Sampling
-from byhand.report.judges import answers_now, translations_now
 from byhand.training.run import Run
+from byhand.watching.judges import answers_now, translations_now
 
 
 def samples(run: Run, tokens: int) -> list[str]:
