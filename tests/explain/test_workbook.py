@@ -80,6 +80,8 @@ def test_only_tokens_and_weights_are_values_and_functions_are_classic(cli):
     cells = {name: [cell for row in rows for cell in row] for name, rows in found.items()}
     values = {name for name in cells if any(cell.data_type != "f" for cell in cells[name])}
     assert values == {*model.weights, "encoder.tokens", "decoder.tokens", "labels"}
+    shown = {cell.number_format for name in model.weights for cell in cells[name]}
+    assert shown == {"0.0000"}  # a format with conditions can hide the minus sign
     formulas = " ".join(cell.value for name in cells.keys() - values for cell in cells[name])
     assert set(re.findall(r"([\w.]+)\(", formulas)) <= CLASSIC
 

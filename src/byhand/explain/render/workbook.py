@@ -9,6 +9,7 @@ import numpy as np
 import xlsxwriter
 from xlsxwriter.utility import xl_range, xl_range_abs, xl_rowcol_to_cell
 
+from byhand.engines.plain.softmax import is_masked
 from byhand.errors import ByhandError
 from byhand.explain.descriptions import title_of
 from byhand.explain.formula import Apply, Cell, Fold, Index, at
@@ -67,8 +68,7 @@ def sheet_of(step: Step) -> str:
 class Sheets:
     def __init__(self, book: Any, steps: list[Step], decimals: int) -> None:
         self.book = book
-        digits = "0." + "0" * decimals
-        number = {"num_format": f'[<=-1000000000]"−∞";{digits}', "align": "right"}
+        number = {"num_format": "0." + "0" * decimals, "align": "right"}
         looks: dict[str, dict[str, Any]] = {
             "title": {"bold": True, "font_size": 14, "font_color": "#5b3fd4"},
             "name": {"bold": True},
@@ -76,6 +76,7 @@ class Sheets:
             "label": {"font_color": "#636877", "align": "right"},
             "text": {},
             "live": number,
+            "masked": {**number, "num_format": '"−∞";"−∞"'},
             "given": {**number, "font_color": "#0a3fa8"},
             "blank": {**number, "bg_color": "#fff6cc", "border": 1, "border_color": "#d9c77a"},
         }
@@ -105,12 +106,19 @@ class Sheets:
 
     def introduce(self, record: Record, blank: bool) -> None:
         self.text("About", 0, 0, f"{record.model}, number by number", "title")
-        facts = [line for line in introduction(record) if not (blank and line.startswith("Loss"))]
+        facts = [line for line in introduction(record) if not line.startswith("Loss")]
         how = "Blue numbers are given. The rest are formulas: change a weight, and they follow."
         if blank:
             how = "Blue numbers are given. Fill in the yellow cells, save, and run byhand check."
-        for row, line in enumerate([*facts, "", how, LEGEND], 2):
+        for row, line in enumerate([*facts, "", how, LEGEND, ""], 2):
             self.text("About", row, 0, line)
+        for name in ("loss", "after.loss"):
+            if not blank and (step := record.get(name)) and step in self.places:
+                row, address = row + 1, References(self.places, "About").cell(step, 0, 0).text
+                self.text("About", row, 0, name, "name")
+                self.sheets["About"].write_formula(
+                    row, 1, f"={address}", self.looks["live"], step.value.item()
+                )
         self.text("About", row + 2, 0, "For byhand check:", "label")
         self.text(
             "About", row + 2, 1, json.dumps({**record.request, "weights": record.fingerprint})
@@ -119,7 +127,7 @@ class Sheets:
 
     def write(self, step: Step, mode: str) -> None:
         name, top, left = self.places[step]
-        sheet, look = self.sheets[name], self.looks[f"{mode} id" if step.vocabulary else mode]
+        sheet, usual = self.sheets[name], self.looks[f"{mode} id" if step.vocabulary else mode]
         self.text(name, top - 4, 0, step.name, "name")
         self.text(name, top - 3, 0, step.about)
         self.text(name, top - 2, 0, step.equation(), "equation")
@@ -132,6 +140,7 @@ class Sheets:
 
         writer = References(self.places, name)
         for (row, column), value in np.ndenumerate(step.value):
+            look = self.looks["masked"] if is_masked(value) and mode != "blank" else usual
             if mode == "live" and step.whole_formula:
                 formula = "=" + writer.write(step.whole_formula, (row, column)).text
                 if len(formula) > LONGEST_FORMULA:
