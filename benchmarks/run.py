@@ -24,7 +24,7 @@ BENCHMARKS = {
     "pass": translating.one_pass,
     "en-de": translating.quality,
     "de-en": partial(translating.quality, source="de", target="en"),
-    "tokenised": partial(translating.quality, time="29m", form=".tok"),
+    "tokenised": partial(translating.quality, time="20m", form=".tok"),
 }
 
 if __name__ == "__main__":
