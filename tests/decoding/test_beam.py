@@ -63,3 +63,17 @@ def test_a_sentence_gets_the_same_beam_alone_and_in_a_batch(engine, dtype, seed,
         (alone,) = Search(beam).run(model, Plain(weights), Tokens.pack([source]), START, END)
         assert [x.ids for x in found] == [x.ids for x in alone]
         assert [x.score for x in found] == pytest.approx([x.score for x in alone], abs=1e-4)
+
+
+@settings(max_examples=15)
+@given(seeds)
+def test_a_long_search_scores_its_hypotheses_as_pytorch_does(seed):
+    """The cache grows, and its sequences end and are copied, along the way."""
+    model, weights, batch = random_case(seed, encoder_layers=1, vocabulary=30, context=40)
+    found = Search(4).run(model, Plain(weights), batch.source, START, END)
+    oracle = Oracle(model.config, weights)
+    for source, hypotheses in zip(sources_of(batch), found, strict=True):
+        for hypothesis in hypotheses:
+            ids = hypothesis.ids + [END] * hypothesis.complete
+            total = log_probabilities(oracle, source, ids[:-1])[range(len(ids)), ids].sum()
+            assert hypothesis.log_probability == pytest.approx(total)

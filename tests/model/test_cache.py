@@ -16,7 +16,7 @@ def test_cached_logits_equal_uncached_for_prompts_of_unequal_length(engine, dtyp
     model, weights, batch = random_case(seed, large=True)
     ops, rng, config = engine(weights.copy(dtype)), np.random.default_rng(seed), model.config
     count = len(batch.inputs.sequences)
-    memory, cache = model.encode(ops, batch.source), Cache(count, config.context)
+    memory, cache = model.encode(ops, batch.source), Cache(count)
     texts = [[] for _ in range(count)]
     for most in (config.context - 5, 1, 1, 3):
         new = [list(rng.integers(config.vocabulary, size=rng.integers(most) + 1)) for _ in texts]

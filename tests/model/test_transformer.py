@@ -93,4 +93,5 @@ def test_label_smoothing_and_a_loss_in_pieces_equal_pytorchs(engine, dtype, erro
     for name, expected in oracle.gradients(batch).items():
         assert_allclose(gradient[name], expected, error, error / 10, err_msg=name)
     if engine is Fast:
-        assert max(ops.buffers.free) < len(batch.labels) * 5000  # never all the logits at once
+        largest = max(len(block) for free in ops.buffers.free.values() for block in free)
+        assert largest < 4 * len(batch.labels) * 5000  # never all the logits at once

@@ -96,7 +96,7 @@ def test_a_very_short_text_trains_with_a_smaller_context_and_says_so(cli, text):
 def test_sizing_gives_a_valid_model_that_grows_with_time_and_text(log_work, log_tokens, heads):
     def size(work, tokens):
         fixed = {"vocabulary": 500, "heads": heads}
-        chosen = fixed | sizing.choose(fixed, sizing.Text(tokens, None), work, False, print)
+        chosen = fixed | sizing.Sizer(fixed, sizing.Text(tokens, None), work, False).choose(print)
         config = Config(**pick(Config, chosen), kv_heads=heads, feed_forward=3 * chosen["width"])
         return count_parameters(config)
 

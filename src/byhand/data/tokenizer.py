@@ -54,8 +54,8 @@ class Tokenizer:
     def encode_all(self, texts: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
         """Unknown pieces are counted. They become <unk> if there is one, or are left out."""
         if self.kind == "bpe":
-            return [row.ids for row in self.backend.encode_batch_fast(texts, False, False)]
-        rows = [row.ids for row in self.marking.encode_batch_fast(texts)]
+            return _ids_of(self.backend, texts)
+        rows = _ids_of(self.marking, texts)
         missing, stand_in = len(self), self.ids.get(UNKNOWN)
         for index, ids in enumerate(rows):
             if missing in ids:
@@ -116,6 +116,12 @@ class Tokenizer:
         """One token, as text to show."""
         token: str = self.backend.id_to_token(id)
         return self.decode([id]) if self.kind == "bpe" and token not in self.special else token
+
+
+def _ids_of(backend: tokenizers.Tokenizer, texts: Sequence[str]) -> list[list[int]]:
+    """Some texts at a time, because the library's results take far more memory than the ids."""
+    some = (texts[first : first + 2000] for first in range(0, len(texts), 2000))
+    return [row.ids for part in some for row in backend.encode_batch_fast(part, False, False)]
 
 
 def clean(text: str) -> str:

@@ -53,7 +53,7 @@ class Search:
         memory, lengths = model.encode(ops, sources), sources.sequences.lengths
         count, prompts = len(lengths), lengths - 1 if memory is None else 0 * lengths
         limits = np.minimum(model.config.context - prompts, 4 * lengths + 64)
-        cache = Cache(count * self.beam, int((prompts + limits).max()))
+        cache = Cache(count)
         finished: list[list[Hypothesis]] = [[] for _ in range(count)]
         places = np.full(count, self.beam)
         # One entry for each live hypothesis, sentence by sentence.

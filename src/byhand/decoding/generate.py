@@ -23,13 +23,13 @@ class Window:
         self.model, self.ops = model, ops
         self.context = model.config.context
         self.ids: list[int] = []
-        self.cache = Cache(1, self.context)
+        self.cache = Cache(1)
 
     def read(self, new: Sequence[int]) -> Array:
         """Add tokens, and return the logits for the one after them."""
         if len(self.ids) + len(new) > self.context:
             kept = min(self.context, max(len(new), self.context - self.context // 4))
-            new, self.ids, self.cache = [*self.ids, *new][-kept:], [], Cache(1, self.context)
+            new, self.ids, self.cache = [*self.ids, *new][-kept:], [], Cache(1)
         self.ids += new
         logits = self.model.logits(self.ops, Tokens.pack([new]), cache=self.cache)
         row: Array = self.ops.array(logits)[0]

@@ -22,7 +22,7 @@ from byhand.model.initial import initial_weights
 from byhand.model.transformer import Block, Transformer
 from byhand.schema import flag, pick
 from byhand.store.folder import Bundle
-from byhand.training import sizing
+from byhand.training import defaults, sizing
 from byhand.training.job import FILES, TASK_SETTINGS, TOKENIZERS, Job
 from byhand.training.memory import check_memory
 from byhand.training.plan import Facts, Plan
@@ -75,8 +75,8 @@ def plan_for_text(
     shards = Shards(split, tokenizer, settings.get("seed", 0))
     text = _measure(shards)
     fixed = {**(asdict(base.config) if base else {}), **settings, "vocabulary": len(tokenizer)}
-    fixed = sizing.design(job.preset, shards.pairs) | fixed
-    choices = sizing.choose(fixed, text, work, continuing=base is not None, notify=notify)
+    fixed = defaults.design(job.preset, shards.pairs) | fixed
+    choices = sizing.Sizer(fixed, text, work, continuing=base is not None).choose(notify)
     held_back = sum(map(len, split.held_back)) * text.tokens / split.size
     complete = sizing.derive({**fixed, **choices}, text, held_back)
     config, recipe = Config(**pick(Config, complete)), Recipe(**pick(Recipe, complete))

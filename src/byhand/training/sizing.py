@@ -1,8 +1,4 @@
-"""Choose what the user left out, from the data, the time and the machine.
-
-The constants come from runs on source code, plays and word lists, scored on text held back from
-each. The loss changes slowly around them: a model twice as large or small is only a little worse.
-"""
+"""Choose what the user left out, from the data, the time and the machine."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -18,48 +14,13 @@ from byhand.engines import machine
 from byhand.engines.loading import LOAD_SECONDS
 from byhand.errors import ByhandError
 from byhand.training.clock import FLAT_SHARE
+from byhand.training.defaults import FOR_PAIRS, FOR_TEXT, UNIT, Rules
 
 Settings = Mapping[str, Any]
 
 DEFAULT_SECONDS = 60.0
-UNIT = 2e12  # operations: the run that the rules below scale from, five seconds on two cores
-
-# (layers, width), from the smallest to GPT-2's. Heads are 32 wide, or 64 in a wide model.
-SHAPES = [(1, 32), (1, 64), (2, 64), (2, 96), (3, 96), (3, 128), (4, 128), (4, 160), (4, 192)]
-SHAPES += [(5, 224), (6, 256), (6, 320), (6, 384), (8, 448), (8, 512), (10, 640), (12, 768)]
-# A translator has as many layers again in its encoder. It gains more from depth than from width.
-PAIR_SHAPES = [(1, 64), (2, 64), (3, 64), (3, 96), (4, 96), (4, 128), (5, 160), (6, 192), (6, 256)]
-PAIR_SHAPES += [(6, 384), (6, 512)]
-TEXT_DROPOUT = {12: 0.0, 50: 0.1}  # by the number of passes over the data
-PAIR_DROPOUT = {3: 0.0, 12: 0.08, 50: 0.17, 150: 0.25}
-FEED_FORWARD, PAIR_FEED_FORWARD = 3, 2  # times the width
-LONGEST_EXAMPLE = 512  # tokens; a longer one is cut into windows
+LONGEST_EXAMPLE = 512  # tokens
 LEAST_SHARE = 1e8  # operations in a step, below which another thread costs more than it gives
-MOST_PASSES = 50  # over the text; later ones only memorise it
-
-
-# The default translator is one that transformers and CTranslate2 both have a class for.
-TRANSLATOR = {
-    "norm": "layer",
-    "norm_epsilon": 1e-5,
-    "positions": "sinusoidal",
-    "scale_embedding": True,
-    "activation": "relu",
-    "label_smoothing": 0.1,
-    "average": 0.05,
-}
-# Vaswani et al., "Attention Is All You Need". `choose` adds its warm-up and its learning rate.
-PAPER = TRANSLATOR | {
-    "norm_place": "post",
-    "final_norm": False,
-    "feed_forward_bias": True,
-    "optimizer": "adam",
-    "beta2": 0.98,
-    "schedule": "inverse-sqrt",
-    "dropout": 0.1,
-    "weight_decay": 0.0,
-    "clip": 0.0,
-}
 
 
 @dataclass(frozen=True)
@@ -73,6 +34,10 @@ class Text:
     def pairs(self) -> bool:
         return self.lengths is not None and self.lengths.shape[1] == 2
 
+    @property
+    def rules(self) -> Rules:
+        return FOR_PAIRS if self.pairs else FOR_TEXT
+
     def window(self, context: int) -> float:
         """The tokens that are predicted in an average training sequence."""
         if self.lengths is None:
@@ -80,13 +45,9 @@ class Text:
         return float(np.minimum(self.lengths[:, -1], context).mean())
 
     def read_per_predicted(self) -> float:
-        return (
-            1.0 if self.lengths is None else float(self.lengths.sum() / self.lengths[:, -1].sum())
-        )
-
-
-def design(preset: str | None, pairs: bool) -> dict[str, Any]:
-    return PAPER if preset else TRANSLATOR if pairs else {}
+        if self.lengths is None:
+            return 1.0
+        return float(self.lengths.sum() / self.lengths[:, -1].sum())
 
 
 def affordable_work(settings: Settings) -> float:
@@ -103,88 +64,123 @@ def affordable_work(settings: Settings) -> float:
 
 def vocabulary_size(split: Split, kind: str, work: float) -> int:
     """More tokens put more text into each step, but each needs enough examples to be learned."""
+    corpus, root = split.corpus, math.sqrt(split.size)
     if kind == "word":
-        return _rounded(min(8 * math.sqrt(split.size), 8192 * work**0.3, 32768), 256)
-    pairs = split.corpus.kind == "pairs"
-    if split.corpus.lines and split.corpus.size < 24 * (1 + pairs) * split.corpus.documents:
+        return _rounded(min(8 * root, 8192 * work**0.3, 32768), 256)
+    rules, sides = (FOR_PAIRS, 2) if corpus.kind == "pairs" else (FOR_TEXT, 1)
+    if corpus.lines and corpus.size < 24 * sides * corpus.documents:
         return BYTES  # names and words are best spelt out, and can then be prompted by any start
     # Text in another script needs a token for each of its letters before it can afford words.
     letters = {letter for text in split.sample(20_000) for letter in text if not letter.isascii()}
-    for_text = max(BYTES + len(letters), (5 if pairs else 1.2) * math.sqrt(split.size))
-    size = min(for_text, max(512, (4096 if pairs else 1536) * work**0.2), 16384)
+    for_text = max(BYTES + len(letters), rules.vocabulary_for_text * root)
+    size = min(for_text, max(512, rules.vocabulary_for_work * work**0.2), 16384)
     return int(size) if size < 320 else _rounded(size, 64)
 
 
-def choose(
-    fixed: Settings,
-    text: Text,
-    work: float,
-    continuing: bool,
-    notify: Callable[[str], None],
-    most_steps: int = 0,
-) -> dict[str, Any]:
-    """The settings that depend on the time or the machine. What is `fixed` is kept."""
-    chosen: dict[str, Any] = {}
+class Sizer:
+    """Settles what depends on the time or the machine. What is `fixed` is kept."""
 
-    def settle(name: str, value: Any) -> Any:
-        return chosen.setdefault(name, fixed.get(name, value))
+    def __init__(self, fixed: Settings, text: Text, work: float, continuing: bool) -> None:
+        self.fixed, self.text, self.work, self.continuing = fixed, text, work, continuing
+        self.rules = text.rules
+        self.chosen: dict[str, Any] = {}
 
-    # Model and text should grow together, and a small text cannot fill a large model.
-    wanted = min(180e3 * work**0.5, (1200 if text.pairs else 800) * text.tokens**0.55)
-    shapes = PAIR_SHAPES if text.pairs else SHAPES
-    layers, width = min(shapes, key=lambda x: abs(math.log(_body(x[0], x[1], text.pairs) / wanted)))
-    heads = fixed.get("heads", fixed.get("kv_heads", 1))
-    layers, width = settle("layers", layers), settle("width", _rounded(width, 2 * heads))
-    settle("heads", _heads(width, fixed.get("kv_heads", 1)))
-    context = chosen["context"] = _context(fixed, text, work, continuing, notify)
+    def choose(self, notify: Callable[[str], None], most_steps: int = 0) -> dict[str, Any]:
+        layers, width = self.shape()
+        context = self.chosen["context"] = self.context(notify)
+        token_cost = 6 * (layers * self.rules.matrices * width + self.fixed["vocabulary"]) * width
+        step_tokens = self.batch(self.text.window(context), token_cost)
+        steps = self.settle("steps", most_steps or self.most_steps(step_tokens))
+        if "steps" not in self.fixed:  # the clock will decide; this is the likely number
+            steps = min(steps, self.work * UNIT / (token_cost * step_tokens))
+        self.regularise(self.rate(width, steps), steps, step_tokens)
 
-    window = text.window(context)
-    cost = 6 * (_body(layers, width, text.pairs) + fixed["vocabulary"] * width)  # of a token
-    # Many small steps beat a few large ones, but each core needs enough rows to run at speed.
-    step_tokens = max(
-        1024 * max(work, 0.2) ** (0.2 if text.pairs else 0.15),
-        256 * fixed.get("threads", machine.cores()),
-    )
-    step_tokens = min(step_tokens, max(256, 6 * math.sqrt(text.tokens)))
-    if "batch_tokens" in fixed:
-        step_tokens = fixed["batch_tokens"] / text.read_per_predicted()
-    sequences = fixed.get("batch", math.ceil(step_tokens / window))
-    worthwhile = max(1, min(sequences, int(sequences * window * cost / LEAST_SHARE)))
-    threads = fixed.get("threads", min(machine.cores(), worthwhile))
-    step_tokens = window * settle("batch", _rounded(step_tokens / window, threads))
-    settle("threads", threads)
+        on_plain = steps * (step_tokens * token_cost / 30e9 + layers * 1e-3)  # rough seconds
+        engine = self.settle("engine", "plain" if on_plain < LOAD_SECONDS else "fast")
+        halved = engine == "fast" and width >= 64 and machine.bfloat16_pays()
+        self.settle("precision", "bfloat16" if halved else "float32")
+        return self.chosen
 
-    most_passes = MOST_PASSES * (4 if text.pairs else 1) / (5 if continuing else 1)
-    fewest_steps = 600 if text.pairs and not continuing else 100
-    most_steps = most_steps or max(fewest_steps, int(most_passes * text.tokens / step_tokens))
-    steps = settle("steps", most_steps)
-    expected = steps if "steps" in fixed else min(steps, work * UNIT / (cost * step_tokens))
-    passes = expected * step_tokens / text.tokens if text.held_back else 0
+    def settle(self, name: str, value: Any) -> Any:
+        return self.chosen.setdefault(name, self.fixed.get(name, value))
 
-    rate = 0.004 * min(1, 128 / width)
-    if fixed.get("optimizer", "muon") == "muon":
-        rate = (0.012 if text.pairs else 0.02) * min(1, 96 / width) ** 0.5
-    if (
-        fixed.get("schedule") == "inverse-sqrt"
-    ):  # the paper's rule, with a warm-up that fits the run
-        warmup = settle("warmup", _rounded(min(4000, expected / 8), 10))
-        rate = min(rate, (width * max(warmup, 1)) ** -0.5)
-    rate = settle("lr", _two_digits(rate / (4 if continuing else 1)))
-    # A text that is read many times would be learned by heart. Weight decay that makes the model
-    # forget in about one pass is the best cure, but it would also erase what --from brought.
-    regularise = text.held_back and not continuing
-    forgetting = (
-        0.0 if not regularise else (0.25 if text.pairs else 1.2) * step_tokens / text.tokens
-    )
-    settle("weight_decay", _two_digits(min(max(0.05, forgetting / rate), 0.04 / rate)))
-    by_passes = PAIR_DROPOUT if text.pairs else TEXT_DROPOUT
-    settle("dropout", round(float(np.interp(passes, list(by_passes), list(by_passes.values()))), 2))
+    def shape(self) -> tuple[int, int]:
+        """A model should grow with the work, but a small text cannot fill a large one."""
+        wanted = min(180e3 * self.work**0.5, self.rules.capacity * self.text.tokens**0.55)
+        sizes = {x: x[0] * self.rules.matrices * x[1] ** 2 for x in self.rules.shapes}
+        layers, width = min(sizes, key=lambda shape: abs(math.log(sizes[shape] / wanted)))
+        kv_heads = self.fixed.get("kv_heads", 1)
+        width = self.settle("width", _rounded(width, 2 * self.fixed.get("heads", kv_heads)))
+        self.settle("heads", _heads(width, kv_heads))
+        return self.settle("layers", layers), width
 
-    on_plain = expected * (step_tokens * cost / 30e9 + layers * 1e-3)  # rough seconds
-    engine = settle("engine", "plain" if on_plain < LOAD_SECONDS else "fast")
-    halved = engine == "fast" and width >= 64 and machine.bfloat16_pays()
-    settle("precision", "bfloat16" if halved else "float32")
-    return chosen
+    def context(self, notify: Callable[[str], None]) -> int:
+        text, work = self.text, self.work
+        if text.lengths is not None:
+            return self.context_for_examples(text.lengths.max(1), notify)
+        usual = 64 if work < 3 or text.tokens < 100_000 else 128 if work < 60 else 256
+        context = int(self.fixed.get("context", usual))
+        room = (
+            text.tokens if "context" in self.fixed else max(text.tokens // 4, min(text.tokens, 8))
+        )
+        if context <= room or self.continuing:
+            return context
+        notify(
+            f"The text has only {text.tokens:,} tokens, so the context is {room}, not {context}."
+        )
+        return room
+
+    def context_for_examples(self, lengths: Array, notify: Callable[[str], None]) -> int:
+        # A translator will meet longer sentences than it saw, and a sample misses the longest.
+        pairs, complete = self.text.pairs, self.text.complete
+        longest = lengths.max() * (1.5 if pairs or not complete else 1)
+        context = int(self.fixed.get("context", min(_rounded(longest + 8, 16), LONGEST_EXAMPLE)))
+        if longer := int((lengths > context).sum()):
+            if pairs and longer == len(lengths):
+                raise ByhandError(f"Every pair is longer than {context} tokens. Raise --context.")
+            some = f"{longer:,} of {'the' if complete else 'the first'} {len(lengths):,}"
+            fate = "pairs are left out" if pairs else "examples are cut in parts"
+            notify(f"{some} {fate}, because they are longer than the context of {context}.")
+        return context
+
+    def batch(self, window: float, token_cost: float) -> float:
+        """Many small steps beat a few large ones, but each core needs rows enough for its speed."""
+        fixed, cores = self.fixed, self.fixed.get("threads", machine.cores())
+        tokens = max(1024 * max(self.work, 0.2) ** self.rules.batch_growth, 256 * cores)
+        tokens = min(tokens, max(256, 6 * math.sqrt(self.text.tokens)))
+        if "batch_tokens" in fixed:
+            tokens = fixed["batch_tokens"] / self.text.read_per_predicted()
+        sequences = fixed.get("batch", math.ceil(tokens / window))
+        worthwhile = min(sequences, int(sequences * window * token_cost / LEAST_SHARE))
+        threads = self.settle("threads", max(1, min(cores, worthwhile)))
+        return window * int(self.settle("batch", _rounded(tokens / window, threads)))
+
+    def most_steps(self, step_tokens: float) -> int:
+        passes, fewest = self.rules.most_passes, self.rules.fewest_steps
+        if self.continuing:
+            passes, fewest = passes // 5, 100
+        return max(fewest, int(passes * self.text.tokens / step_tokens))
+
+    def rate(self, width: int, steps: float) -> float:
+        rate = 0.004 * min(1, 128 / width)
+        if self.fixed.get("optimizer", "muon") == "muon":
+            rate = self.rules.muon_rate * min(1, 96 / width) ** 0.5
+        if self.fixed.get("schedule") == "inverse-sqrt":  # as in 2017, with a warm-up that fits
+            warmup = self.settle("warmup", _rounded(min(4000, steps / 8), 10))
+            rate = min(rate, (width * max(warmup, 1)) ** -0.5)
+        return float(self.settle("lr", _two_digits(rate / (4 if self.continuing else 1))))
+
+    def regularise(self, rate: float, steps: float, step_tokens: float) -> None:
+        """A text that is read many times would be learned by heart.
+
+        The best cure is weight decay that makes the model forget within a pass or a few. But that
+        would also erase what --from brought.
+        """
+        share = step_tokens / self.text.tokens if self.text.held_back else 0.0
+        forgetting = 0.0 if self.continuing else self.rules.forgetting * share
+        self.settle("weight_decay", _two_digits(min(max(0.05, forgetting / rate), 0.04 / rate)))
+        passes, dropouts = zip(*self.rules.dropout.items(), strict=True)
+        self.settle("dropout", round(float(np.interp(steps * share, passes, dropouts)), 2))
 
 
 def derive(settings: Settings, text: Text, held_back: float) -> dict[str, Any]:
@@ -193,13 +189,10 @@ def derive(settings: Settings, text: Text, held_back: float) -> dict[str, Any]:
     `held_back` is the number of tokens that each measurement scores.
     """
     step_tokens = settings["batch"] * text.window(settings["context"])
-    # Scoring a token costs a third of training on one, so this gives it 3% of the time.
-    # Translating it, and working out BLEU and chrF, costs several times more.
-    eval_every = _rounded((60 if text.pairs else 10) * held_back / step_tokens, 10)
-    widening = PAIR_FEED_FORWARD if text.pairs else FEED_FORWARD
+    eval_every = _rounded(text.rules.measuring_cost * held_back / step_tokens, 10)
     derived = {
         "kv_heads": settings["heads"],
-        "feed_forward": (4 if settings.get("preset") else widening) * settings["width"],
+        "feed_forward": (4 if settings.get("preset") else text.rules.widening) * settings["width"],
         "adam_lr": 1.5 * settings["lr"],
         "warmup": 0 if settings.get("optimizer", "muon") == "muon" else 50,
         "decay_from": int(settings["steps"] * (1 if "time" in settings else FLAT_SHARE)),
@@ -210,35 +203,6 @@ def derive(settings: Settings, text: Text, held_back: float) -> dict[str, Any]:
         derived["encoder_layers"] = settings["layers"]
         derived["batch_tokens"] = round(step_tokens * text.read_per_predicted())
     return derived | dict(settings)
-
-
-def _context(
-    fixed: Settings, text: Text, work: float, continuing: bool, notify: Callable[[str], None]
-) -> int:
-    if text.lengths is not None:
-        lengths = text.lengths.max(1)
-        # A translator will meet longer sentences than it saw, and a sample misses the longest.
-        longest = lengths.max() * (1.5 if text.pairs or not text.complete else 1)
-        context: int = fixed.get("context", min(_rounded(longest + 8, 16), LONGEST_EXAMPLE))
-        if longer := int((lengths > context).sum()):
-            some = f"{longer:,} of {'the' if text.complete else 'the first'} {len(lengths):,}"
-            if text.pairs and longer == len(lengths):
-                raise ByhandError(f"Every pair is longer than {context} tokens. Raise --context.")
-            fate = "pairs are left out" if text.pairs else "examples are cut in parts"
-            notify(f"{some} {fate}, because they are longer than the context of {context}.")
-        return context
-    usual = 64 if work < 3 or text.tokens < 100_000 else 128 if work < 60 else 256
-    context = int(fixed.get("context", usual))
-    room = text.tokens if "context" in fixed else max(text.tokens // 4, min(text.tokens, 8))
-    if context <= room or continuing:
-        return context
-    notify(f"The text has only {text.tokens:,} tokens, so the context is {room}, not {context}.")
-    return room
-
-
-def _body(layers: int, width: int, pairs: bool) -> int:
-    """The parameters in the blocks. A translator has two stacks, and attention between them."""
-    return layers * (12 + 4 * PAIR_FEED_FORWARD if pairs else 4 + 2 * FEED_FORWARD) * width**2
 
 
 def _heads(width: int, kv_heads: int) -> int:

@@ -114,9 +114,8 @@ def plan_for_task(
         del fixed["lr"]
     text = sizing.Text(int(seen.lengths.sum()), seen.lengths.sum(1, keepdims=True) // (1 + encoder))
     most_steps = max(FEWEST_STEPS, MOST_PASSES * len(examples.seen) // fixed["batch"])
-    choices = sizing.choose(
-        fixed | settings, text, sizing.affordable_work(settings), False, notify, most_steps
-    )
+    sizer = sizing.Sizer(fixed | settings, text, sizing.affordable_work(settings), continuing=False)
+    choices = sizer.choose(notify, most_steps)
     complete = sizing.derive({"eval_every": 50, **fixed, **settings, **choices}, text, 0)
     config, recipe = Config(**pick(Config, complete)), Recipe(**pick(Recipe, complete))
     check_memory(config, recipe, needed)
