@@ -70,6 +70,7 @@ def records(rows, keys=("en", "de")):
         ("short.csv", table([["target", "source"], *([b, a, ""] for a, b in PAIRS)])),
         ("prefixed.csv", table([["text_en", "text_de"], *PAIRS])),
         ("flat.jsonl", records(PAIRS)),
+        ("blank.jsonl", records([[None, "a"], ["", "b"], *PAIRS])),
         ("keys.jsonl", records(NUMBERED, ("id", "output", "input"))),
         ("hub.jsonl", "".join(f'{{"translation": {x}}}\n' for x in records(PAIRS).splitlines())),
     ],

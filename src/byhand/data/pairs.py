@@ -5,7 +5,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from byhand.data.columns import Columns
-from byhand.data.files import read_lines, read_records, text_fields, text_of
+from byhand.data.files import read_lines, read_records, text_of
 from byhand.errors import ByhandError
 
 Row = tuple[int, str, str]  # a line number, the source and the target
@@ -31,8 +31,9 @@ def from_records(path: Path, encoding: str, columns: Columns) -> Iterator[Row]:
     keys: list[str] = []
     for number, record in read_records(path, encoding):
         if not keys:
-            names = text_fields(record)
-            contents = [[str(record[name])] for name in names]
+            # A side may be blank in this record, so only the names tell which are the pair.
+            names = [key for key, value in record.items() if isinstance(value, str | None)]
+            contents = [[name] for name in names]
             keys = [names[n] for n in columns.choose(path, names, contents, named=True)]
         where = f"{path}, line {number},"
         source, target = (

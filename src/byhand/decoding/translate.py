@@ -14,7 +14,6 @@ from byhand.model.transformer import Transformer
 from byhand.ops import Ops
 from byhand.store.folder import Bundle
 
-HYPOTHESES = 256  # in one batch
 # Where to divide a sentence that is too long: after a full stop, a comma, a word, or anywhere.
 BREAKS = [r"(?<=[.!?])\s+|(?<=[。！？])", r"(?<=[,;:])\s+|(?<=[，、])", r"\s+", r""]
 
@@ -41,9 +40,10 @@ class Translator:
         engines: Sequence[Ops],
         workers: Workers,
         search: Search,
+        at_once: int = 256,  # hypotheses
     ) -> None:
         self.model, self.bundle, self.search = model, bundle, search
-        self.engines, self.workers = engines, workers
+        self.engines, self.workers, self.at_once = engines, workers, at_once
         self.mishaps, self.done = Mishaps(), 0
 
     def translate(self, sentences: Sequence[str]) -> list[list[Translation]]:
@@ -85,7 +85,7 @@ class Translator:
     def hypotheses(self, sources: list[list[int]]) -> list[list[Hypothesis]]:
         tokenizer, count = self.bundle.tokenizer, self.workers.count
         order = sorted(range(len(sources)), key=lambda n: -len(sources[n]))
-        size = max(1, min(HYPOTHESES // self.search.beam, -(-len(order) // count)))
+        size = max(1, min(self.at_once // self.search.beam, -(-len(order) // count)))
         batches = iter([order[first : first + size] for first in range(0, len(order), size)])
         found: dict[int, list[Hypothesis]] = {}
 

@@ -27,7 +27,8 @@ class Cache:
         """Give each sequence that is left twice the room."""
         old, self.count = self.seen.starts[:, None] + np.arange(self.capacity), len(self.seen)
         for name, rows in self.growing.items():
-            doubled = np.concatenate([rows[old], np.zeros_like(rows[old])], axis=1)
+            doubled = np.zeros((self.count, 2 * self.capacity, rows.shape[1]), rows.dtype)
+            doubled[:, : self.capacity] = rows[old]
             self.growing[name] = doubled.reshape(-1, rows.shape[1])
         self.capacity *= 2
         self.seen = Sequences(self.seen.lengths, np.arange(self.count) * self.capacity)

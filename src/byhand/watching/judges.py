@@ -25,7 +25,8 @@ def judge_for(plan: Plan) -> Judge | None:
 
 def translations_now(run: Run, sources: Sequence[str]) -> list[str]:
     arguments = run.model, run.plan.bundle, run.trainer.readers, run.workers, Search(beam=1)
-    return [best.text for best, *_ in Translator(*arguments).translate(sources)]
+    # A young model rambles, and its long outputs would take much memory on top of training's.
+    return [best.text for best, *_ in Translator(*arguments, at_once=96).translate(sources)]
 
 
 def answers_now(run: Run, pairs: Sequence[Pair]) -> list[str]:
