@@ -16,7 +16,6 @@ from byhand.data.files import (
     read_chunks,
     read_lines,
     read_records,
-    text_fields,
     text_of,
 )
 from byhand.errors import ByhandError
@@ -49,7 +48,7 @@ class Reader:
             return False
         if format_of(first) == ".jsonl":
             _, record = next(read_records(first, self.encoding), (0, {}))
-            if (paired := names_columns(text_fields(record))) and self.field in record:
+            if (paired := names_columns(record)) and self.field in record:
                 self.notify(
                     f'Reading only the "{self.field}" of {first}. For pairs, add --columns.'
                 )
