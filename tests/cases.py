@@ -12,6 +12,7 @@ from byhand.api.model import Model
 from byhand.arrays import IGNORED, Batch, Tokens, Weights
 from byhand.data import vocabulary
 from byhand.data.tokenizer import Tokenizer
+from byhand.engines.engine import Noise
 from byhand.engines.plain.softmax import MASKED
 from byhand.model.config import Config
 from byhand.model.transformer import Transformer
@@ -84,7 +85,9 @@ def random_case(seed, large=False, **fixed):
 
 def differentiate(engine, model, batch, dropout=0.0, seed=0):
     gradient = engine.weights.zeros()
-    return engine.differentiate(model.loss, batch, gradient, dropout, seed), gradient
+    return engine.differentiate(
+        model.loss, batch, gradient, Noise(dropout, seed)
+    ), gradient.in_numpy()
 
 
 def story(sentences, seed=0):

@@ -37,6 +37,13 @@ class Sequences:
         return Sequences(self.lengths[which], self.starts[which])
 
     @cached_property
+    def even_length(self) -> int:
+        """The length of every sequence, if all are alike and back to back. Otherwise 0."""
+        length = int(self.lengths[0])
+        even = (self.lengths == length) & (self.starts == length * np.arange(len(self)))
+        return length * bool(even.all())
+
+    @cached_property
     def real(self) -> Array:
         """[sequences, longest]: the padding mask, True at a token and False past the end."""
         return np.arange(self.lengths.max(initial=1)) < self.lengths[:, None]
@@ -112,15 +119,21 @@ class Weights(Mapping[str, Array]):
     one call. Gradients and optimizer state use the same layout.
     """
 
-    def __init__(self, parameters: Iterable[Parameter], dtype: DTypeLike = np.float32) -> None:
+    def __init__(
+        self, parameters: Iterable[Parameter], dtype: DTypeLike = np.float32, flat: Any = None
+    ) -> None:
+        """All zeros, unless `flat` holds the numbers already."""
         self.parameters = list(parameters)
-        self.flat = aligned_zeros(sum(parameter.size for parameter in self.parameters), dtype)
         self.spans: dict[Parameter, slice] = {}
-        start = 0
+        self.size = 0
         for parameter in sorted(self.parameters, key=lambda p: (-len(p.shape), p.role, p.shape)):
-            self.spans[parameter] = slice(start, start + parameter.size)
-            start += parameter.size
+            self.spans[parameter] = slice(self.size, self.size + parameter.size)
+            self.size += parameter.size
+        self.flat: Array = aligned_zeros(self.size, dtype) if flat is None else flat
         self.arrays = {p.name: self.flat[self.spans[p]].reshape(p.shape) for p in self.parameters}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.parameters, None, self.flat)  # a deep copy keeps its views
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
@@ -138,6 +151,13 @@ class Weights(Mapping[str, Array]):
         copy = Weights(self.parameters, dtype or self.flat.dtype)
         copy.flat[:] = self.flat
         return copy
+
+    def in_numpy(self) -> Weights:
+        """These weights or, if they are on a GPU, a copy of them."""
+        return self
+
+    def assign(self, other: Weights) -> None:
+        self.flat[:] = other.in_numpy().flat
 
 
 CACHE_LINE = 64  # bytes; a vector load that straddles two lines costs double

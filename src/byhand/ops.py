@@ -5,6 +5,7 @@ has. The name identifies the result on the tape.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -14,6 +15,19 @@ import numpy as np
 from byhand.arrays import Array, Parameter, Sequences
 
 Tensor: TypeAlias = Any  # a matrix in the engine's own form; the model only passes it on
+
+# Called with a key, some arrays and a function. See `Ops.repeater`.
+Repeater: TypeAlias = Callable[[Hashable, list[Array], Callable[[], Tensor]], Tensor]
+
+
+@dataclass(frozen=True)
+class Waves:
+    """Sines and cosines of position / base^(2i / width)."""
+
+    width: int
+    base: float
+    interleaved: bool  # in pairs, or else all the sines first
+    slowing: tuple[float, ...] = ()  # a factor on each frequency, to reach a longer context
 
 
 @dataclass(frozen=True)
@@ -86,12 +100,9 @@ class Ops(ABC):
         """x / √(mean(x²) + ε) · gain. A gain as wide as one head treats each head separately."""
         return self.apply("rms_norm", name, x, gain, epsilon=epsilon)
 
-    def sinusoids(
-        self, name: str, positions: Array, width: int, base: float, interleaved: bool
-    ) -> Tensor:
-        """Sines and cosines of position / base^(2i / width): in pairs, or all the sines first."""
-        settings = {"width": width, "base": base, "interleaved": interleaved}
-        return self.apply("sinusoids", name, positions=positions, **settings)
+    def sinusoids(self, name: str, positions: Array, waves: Waves) -> Tensor:
+        """The height of each wave at each position."""
+        return self.apply("sinusoids", name, positions=positions, waves=waves)
 
     def rotate(self, name: str, x: Tensor, waves: Tensor) -> Tensor:
         """Turn columns i and i + half of each head by an angle; waves = [sines, cosines]."""
@@ -124,3 +135,21 @@ class Ops(ABC):
         """
         settings = {"labels": labels, "count": count, "smoothing": smoothing}
         return self.apply("cross_entropy", "loss", self.unembed("logits", x, table), **settings)
+
+    # The key-value cache needs three more. No gradient flows through them.
+
+    @abstractmethod
+    def zeros(self, name: str, rows: int, like: Tensor) -> Tensor:
+        """A new matrix, as wide as another."""
+
+    def put(self, name: str, table: Tensor, rows: Array, x: Tensor) -> Tensor:
+        """table[rows] = x, in place."""
+        return self.apply("put", name, table, x, rows=rows)
+
+    def repeater(self) -> Repeater:
+        """A way to call a function that an engine may speed up, by remembering its ops.
+
+        While the key stays the same, the function must do the same ops, apart from the numbers
+        in the arrays that come with it.
+        """
+        return lambda key, arrays, compute: compute()

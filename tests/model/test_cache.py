@@ -7,20 +7,23 @@ from numpy.testing import assert_allclose
 from byhand.arrays import Tokens
 from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
+from byhand.engines.pytorch import Torch
 from byhand.model.cache import Cache
 
 
-@pytest.mark.parametrize(("engine", "dtype", "error"), [(Plain, "f8", 1e-9), (Fast, "f4", 2e-3)])
+@pytest.mark.parametrize(
+    ("engine", "dtype", "error"), [(Plain, "f8", 1e-9), (Fast, "f4", 2e-3), (Torch, "f8", 1e-9)]
+)
 @given(seeds)
 def test_cached_logits_equal_uncached_for_prompts_of_unequal_length(engine, dtype, error, seed):
     model, weights, batch = random_case(seed, large=True)
     ops, rng, config = engine(weights.copy(dtype)), np.random.default_rng(seed), model.config
     count = len(batch.inputs.sequences)
-    memory, cache = model.encode(ops, batch.source), Cache(count)
+    memory, cache = model.encode(ops, batch.source), Cache(ops, count)
     texts = [[] for _ in range(count)]
-    for most in (config.context - 5, 1, 1, 3):
+    for most in (config.context - 8, 1, 1, 1, 1, 1, 3):
         new = [list(rng.integers(config.vocabulary, size=rng.integers(most) + 1)) for _ in texts]
         texts = [text + more for text, more in zip(texts, new, strict=True)]
-        cached = ops.array(model.logits(ops, Tokens.pack(new), memory, cache))
+        cached = model.next_logits(cache, Tokens.pack(new), memory).copy()
         whole = ops.array(model.logits(ops, Tokens.pack(texts), memory))
         assert_allclose(cached, whole[np.cumsum(list(map(len, texts))) - 1], error, error)

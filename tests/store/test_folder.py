@@ -54,7 +54,7 @@ def test_a_crash_at_any_call_leaves_the_old_files_or_the_new(monkeypatch):
                 patch.setattr(os, name, dying(getattr(os, name)))
             atomic.write_all(folder, dict.fromkeys("abc", b"new"), "abc")
             raise Crash
-        seen.append({atomic.read(folder, name) for name in "abc"})
+        seen.append({atomic.read(folder, name, Path.read_bytes) for name in "abc"})
         atomic.write_all(folder, {"a": b"next"}, "abc")
         assert os.listdir(folder) == ["a"]  # noqa: PTH208
     assert seen == [{b"old"}] * 5 + [{b"new"}] * 7

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from byhand.data.tasks.examples import Pair, longer_ones
 from byhand.data.tasks.rules import Task
 from byhand.decoding.answering import answers
-from byhand.engines.machine import cores
 from byhand.engines.workers import Workers
 from byhand.watching.judges import verdict
 
@@ -22,8 +21,8 @@ MOST_GROUPS = 12
 
 
 def answered(model: Model, prompts: Sequence[str]) -> list[str]:
-    with Workers(cores() if len(prompts) > 500 else 1) as workers:
-        engines = [model.ops(16 * len(prompts), passes=8) for _ in range(workers.count)]
+    engines = model.engines(16 * len(prompts), passes=8, large=len(prompts) > 500)
+    with Workers(len(engines)) as workers:
         return answers(model.transformer, model.bundle, engines, workers, prompts)
 
 

@@ -16,7 +16,6 @@ from byhand.data.tasks.batches import Encoded
 from byhand.data.tasks.rules import Task
 from byhand.decoding.beam import Search
 from byhand.decoding.quality import Quality
-from byhand.engines.machine import cores
 from byhand.engines.workers import Workers
 from byhand.errors import ByhandError
 from byhand.schema import setting
@@ -136,10 +135,10 @@ def _score_translations(model: "Model", pairs: list[list[str]], options: Options
 
 def _score(model: "Model", parts: Iterable[Exam], expected_tokens: int) -> dict[str, Any]:
     loss, tokens, characters, unknown = 0.0, 0, 0, Counter[str]()
-    with Workers(cores() if expected_tokens > 2048 else 1) as workers:
-        engines = [model.ops(expected_tokens) for _ in range(workers.count)]
+    engines = model.engines(expected_tokens, large=expected_tokens > 2048)
+    with Workers(len(engines)) as workers:
         for exam in parts:
-            loss += total_loss(model.transformer, engines, workers, exam)
+            loss += total_loss(model.transformer, engines, workers, exam.batches)
             tokens, characters = tokens + exam.tokens, characters + exam.characters
             unknown += exam.unknown
     if not tokens and model.translates:

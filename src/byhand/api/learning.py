@@ -62,7 +62,8 @@ class Optimizer:
         self.recipe = build(
             Recipe, {"steps": 1, "batch": 1, "optimizer": rule, "lr": lr, **settings}
         )
-        self.model, self.state, self.steps = model, rules.Optimizer(model.weights, self.recipe), 0
+        self.engine, self.steps = model.learner, 0
+        self.state = rules.Optimizer(self.engine.weights, self.recipe, type(self.engine))
 
     def step(self, gradients: Weights, lr: float | None = None) -> None:
         """One update, at another learning rate if one is given. The gradients are not changed."""
@@ -70,5 +71,7 @@ class Optimizer:
         if not math.isfinite(norm):
             raise ByhandError("The gradient is not finite. The likely cause is too high a rate.")
         factor, clip = 1.0 if lr is None else lr / self.recipe.lr, self.recipe.clipping(norm)
-        self.state.update(self.model.learner, 0, gradients.copy(), self.steps, factor, clip)
+        self.state.update(
+            self.engine, 0, self.engine.adopt(gradients.copy()), self.steps, factor, clip
+        )
         self.steps += 1

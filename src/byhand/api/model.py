@@ -16,9 +16,11 @@ import numpy as np
 from byhand import builtin
 from byhand.api import batches, evaluation
 from byhand.api.accuracy import answered
+from byhand.api.opening import open_bundle
 from byhand.api.translating import translations
 from byhand.arrays import Array, Batch, Tokens, Weights
 from byhand.builtin.example import Example
+from byhand.data.chat import Messages, conversation_ids
 from byhand.data.tasks.examples import Examples
 from byhand.data.tokenizer import clean
 from byhand.decoding.answering import prompt_ids
@@ -26,10 +28,12 @@ from byhand.decoding.beam import Search
 from byhand.decoding.generate import Window, generate, until
 from byhand.decoding.sampling import Sampling
 from byhand.decoding.translate import Translation
-from byhand.engines.loading import load_engine, quickest_engine
-from byhand.engines.plain import Plain
-from byhand.errors import ByhandError, suggestion
+from byhand.engines.engine import Engine, Noise
+from byhand.engines.loading import check_choice, load_engine, need_torch, quickest_engine
+from byhand.engines.machine import cores
+from byhand.errors import ByhandError
 from byhand.model.transformer import Block, Transformer
+from byhand.ops import Ops, Tensor
 from byhand.schema import build
 from byhand.store import folder as store
 from byhand.store.claim import claim
@@ -37,6 +41,8 @@ from byhand.terminal.text import note
 from byhand.training.job import FROM_PYTHON, as_paths
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from byhand.api.checking import Marks
     from byhand.api.trace import Trace
     from byhand.explain.changes import Replacement
@@ -44,27 +50,28 @@ if TYPE_CHECKING:
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-def load(model: PathLike, engine: str | None = None, block: type[Block] = Block) -> Model:
-    """Open a model folder, or a built-in: tinyllm, dog or dog-1layer.
+def load(
+    model: PathLike,
+    engine: str | None = None,
+    block: type[Block] = Block,
+    device: str | None = None,
+) -> Model:
+    """Open a model folder, a built-in (tinyllm, dog or dog-1layer) or a Hugging Face id.
 
     Without an `engine`, each call uses the one that will finish it first. A model with a
     `block` of your own needs that class again.
     """
+    check_choice(engine, device)
     name = os.fspath(model)
-    if name in builtin.BUILTINS and not Path(name).exists():  # a folder of that name comes first
-        return Model(builtin.BUILTINS[name].bundle(), name, engine)
-    folder = Path(name).expanduser()
-    if not folder.exists():
-        raise ByhandError(
-            f"{name} is not a model folder, or one of the built-ins {', '.join(builtin.BUILTINS)}."
-            + suggestion(name, builtin.BUILTINS)
-        )
-    return Model(store.load(folder, block), name, engine)
+    return Model(open_bundle(name, block), name, engine, device)
 
 
 class Model:
-    def __init__(self, bundle: store.Bundle, name: str, engine: str | None = None) -> None:
-        self.bundle, self.name, self.engine = bundle, name, engine
+    def __init__(
+        self, bundle: store.Bundle, name: str, engine: str | None = None, device: str | None = None
+    ) -> None:
+        self.bundle, self.name, self.device = bundle, name, device or "cpu"
+        self.engine = engine if self.device == "cpu" else "torch"
         self.config, self.weights, self.tokenizer = bundle.config, bundle.weights, bundle.tokenizer
         self.transformer = Transformer(bundle.config, bundle.block)
         self.examples: Examples | None = None  # of its task, if it has just been trained
@@ -83,7 +90,7 @@ class Model:
 
     def encode(self, text: str) -> list[int]:
         """The ids that the model reads for a text. Examples begin with the start token."""
-        return [self.tokenizer.start] * self.tokenizer.lines + self.tokenizer.encode(text)
+        return [self.tokenizer.start] * self.tokenizer.opens + self.tokenizer.encode(text)
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.tokenizer.decode(ids)
@@ -97,14 +104,16 @@ class Model:
         memory = self.transformer.encode(ops, None if source is None else self.source(source))
         return ops.array(self.transformer.logits(ops, tokens, memory)).copy()
 
-    def generate(self, prompt: str = "", **options: Any) -> str:
+    def generate(self, prompt: str | Messages = "", **options: Any) -> str:
         """The text that follows the prompt. It takes the options of `stream`."""
         return "".join(self.stream(prompt, **options))
 
     def stream(
         self,
-        prompt: str = "",
+        prompt: str | Messages = "",
         *,
+        chat: bool = False,
+        system: str | None = None,
         max_tokens: int = 256,
         temperature: float | None = None,
         top_k: int | None = None,
@@ -114,9 +123,12 @@ class Model:
     ) -> Iterator[str]:
         """The text that follows the prompt, in pieces, as it is made.
 
+        With `chat`, a `system` message or a list of messages, it is the assistant's reply.
         A model of a task gives its likeliest answer, in one piece.
         """
-        if self.bundle.task:
+        if isinstance(prompt, str) and (chat or system is not None):
+            prompt = [{"role": "user", "content": prompt}]
+        if self.bundle.task and isinstance(prompt, str):
             if temperature or top_k or top_p:
                 raise ByhandError("A task has one right answer, so the likeliest is always given.")
             self.prompt(prompt)
@@ -127,8 +139,13 @@ class Model:
         stops = [stop] if isinstance(stop, str) else list(stop or ())
         if max_tokens < 0 or (seed or 0) < 0 or "" in stops:
             raise ByhandError("--max-tokens and --seed cannot be negative, nor --stop empty.")
-        sampling, ids = Sampling(temperature, top_k, top_p), self.encode(prompt)
-        window = Window(self.transformer, self.ops(tokens=2 * max_tokens, passes=max_tokens))
+        sampling = Sampling(temperature, top_k, top_p)
+        if isinstance(prompt, str):
+            ids = self.encode(prompt)
+        else:
+            opening = [] if system is None else [{"role": "system", "content": system}]
+            ids = conversation_ids(self.tokenizer, [*opening, *prompt])
+        window = Window(self.transformer, self.ops(len(ids) + 2 * max_tokens, passes=max_tokens))
         random = np.random.default_rng(seed)
         return until(generate(window, self.tokenizer, ids, sampling, random, max_tokens), stops)
 
@@ -210,21 +227,39 @@ class Model:
 
     def loss(self, batch: Batch) -> float:
         """The mean of −ln p over the batch's labels."""
-        return float(self.transformer.loss(self.learner, batch).value.item())
+        return float(self.learner.array(self.transformer.loss(self.learner, batch)).item())
 
     def gradients(self, batch: Batch, dropout: float = 0.0, seed: int = 0) -> tuple[float, Weights]:
         """The loss, and its gradient with respect to each parameter."""
-        gradients, ops = self.weights.zeros(), self.learner
-        ops.start(dropout, seed)
-        loss = self.transformer.loss(ops, batch)
-        ops.backward(loss, gradients)
-        return float(loss.value.item()), gradients
+        gradients = self.learner.weights.zeros()
+
+        def loss(ops: Ops, batch: Batch) -> Tensor:  # new each time, so it is never replayed
+            return self.transformer.loss(ops, batch)
+
+        mean = self.learner.differentiate(loss, batch, gradients, Noise(dropout, seed))
+        return mean, gradients.in_numpy()
 
     @cached_property
-    def learner(self) -> Plain:
+    def learner(self) -> Engine:
         """An engine that works on the weights themselves, and so sees every update."""
-        large = self.weights.flat.dtype == np.float32 and self.weights.flat.size > 10_000
+        if self.device != "cpu":
+            raise ByhandError("For a loop of your own on a GPU, use to_torch().")
+        large = self.weights.flat.dtype == np.float32 and self.weights.size > 10_000
         return load_engine(self.engine or ("fast" if large else "plain"), note)[0](self.weights)
+
+    def to_torch(self) -> nn.Module:
+        """A copy of the model that maps token ids to logits, with PyTorch's parameters."""
+        need_torch("to_torch")
+        from byhand.api.torch_module import TorchTransformer
+
+        return TorchTransformer(self.transformer, self.weights).to(self.device)
+
+    def export(self, out: PathLike, format: str | None = None, overwrite: bool = False) -> None:
+        """Write a folder for `transformers` ("hf"), or a file for llama.cpp ("gguf")."""
+        from byhand.api.exporting import export
+
+        path = Path(out).expanduser()
+        export(self.bundle, path, format or ("gguf" if path.suffix == ".gguf" else "hf"), overwrite)
 
     @property
     def example(self) -> Example | None:
@@ -271,11 +306,16 @@ class Model:
             )
         return Tokens.pack([ids])
 
-    def ops(self, tokens: int = 0, passes: int = 1) -> Plain:
+    def ops(self, tokens: int = 0, passes: int = 1) -> Engine:
         """An engine for a job of so many tokens, read in so many passes through the model."""
         size, layers = self.weights.flat.size, self.config.layers + self.config.encoder_layers
         on_plain = tokens * size / 20e9 + passes * layers * 100e-6  # rough seconds
         name = self.engine or ("plain" if size < 10_000 else quickest_engine(on_plain))
-        engine, _ = load_engine(name, note)
+        engine, _ = load_engine(name, note, device=self.device)
         exact = name == "plain" or self.weights.flat.dtype == np.float32
         return engine(self.weights if exact else self.weights.copy(np.float32))
+
+    def engines(self, tokens: int, passes: int = 1, large: bool = True) -> list[Engine]:
+        """One for each core, if the job is large. PyTorch shares out its own work."""
+        count = cores() if large and self.engine != "torch" else 1
+        return [self.ops(tokens, passes) for _ in range(count)]

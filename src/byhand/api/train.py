@@ -1,25 +1,30 @@
 """`train`: plan a run, or pick up a stopped one, and see it through."""
 
+import os
 import shlex
 import signal
 import time
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from byhand import builtin
 from byhand.api.model import Model, PathLike, load
 from byhand.data.downloads import is_users_own
-from byhand.engines.loading import load_engine
+from byhand.engines.engine import Engine
+from byhand.engines.loading import check_choice, load_engine, need_torch
+from byhand.engines.team import Team, leads, ranks
 from byhand.errors import ByhandError
 from byhand.model.transformer import Block
 from byhand.store import folder as store
 from byhand.store.claim import LOCK, claim
 from byhand.terminal.progress import observer_for_this_place
 from byhand.training.builtins import plan_for_builtin
-from byhand.training.job import FROM_PYTHON, gather
+from byhand.training.job import FILES, FROM_PYTHON, gather
 from byhand.training.plan import Plan
 from byhand.training.prepare import plan_for_text
+from byhand.training.recipe import Recipe
 from byhand.training.resume import resumed_plan
 from byhand.training.run import Observer, Run
 from byhand.training.tasks import plan_for_task, runs_code
@@ -60,25 +65,32 @@ def train(
     settings = gather(list(data), Path(config) if config else None, settings)
     folder = None if out is None else Path(out).expanduser()
     observer = progress if isinstance(progress, Observer) else observer_for_this_place(progress)
-    if resume:
-        _check_resumable(folder, overwrite, settings)
-    elif not settings.keys() & {"data", "task"}:
+    observer = observer if leads() else Observer()
+    check_choice(settings.get("engine"), settings.get("device"))
+    if not resume and not settings.keys() & {"data", "task"}:
         raise ByhandError(
             "Name the text to train on: files, folders, shakespeare or tinyllm. Or give a --task."
         )
 
-    with claim(folder, replace=resume or overwrite) if folder else nullcontext():
-        if folder and resume and store.holds_model(folder):
-            plan = resumed_plan(
-                store.load(folder, block), folder, settings, generator, observer.note
-            )
-            if plan.progress.finished:
-                observer.note(f"The run in {folder} has already finished.")
-                return Model(plan.bundle, str(folder))
-        else:
-            plan = _new_plan(settings, generator, block, observer)
-        engine, compiling = load_engine(plan.recipe.engine, observer.note, plan.recipe.precision)
-        run = Run(plan, engine, folder, began + compiling, observer, judge_for(plan), take_snapshot)
+    def leaders_plan() -> Plan:
+        resuming = resume or _was_restarted(folder)
+        if resume:
+            _check_resumable(folder, overwrite, settings)
+        if folder:
+            held.enter_context(claim(folder, replace=resuming or overwrite))
+        if not (folder and resuming and store.holds_model(folder)):
+            return _new_plan(settings, generator, block, observer)
+        return resumed_plan(store.load(folder, block), folder, settings, generator, observer.note)
+
+    with ExitStack() as held:
+        team = held.enter_context(closing(_join_team()))
+        plan = _agreed_plan(team, leaders_plan, settings, generator)
+        if plan.progress.finished:
+            observer.note(f"The run in {folder} has already finished.")
+            return Model(plan.bundle, str(folder))
+        engine, compiling = _engine_for(plan.recipe, observer)
+        watching = observer, judge_for(plan), take_snapshot if leads() else lambda run: None
+        run = Run(plan, engine, folder if leads() else None, began + compiling, *watching, team)
         run.train()
 
     model = Model(plan.bundle, str(folder or "unsaved"))
@@ -91,6 +103,52 @@ def train(
             message += f" Saved. To go on:\n  {command}"
         raise Interrupted(message, model, run.signal or signal.SIGINT)
     return model
+
+
+def _join_team() -> Team:
+    if ranks() == 1:
+        return Team()
+    need_torch("Training on several ranks")
+    from byhand.engines.pytorch.ranks import Ranks
+
+    return Ranks()
+
+
+def _agreed_plan(
+    team: Team, make: Callable[[], Plan], settings: dict[str, Any], generator: Any
+) -> Plan:
+    """The leader plans. The others rebuild its plan, as if they were resuming its run."""
+    plans = []
+
+    def describe() -> store.Bundle:
+        plans.append(plan := make())
+        plan.progress.cursor = list(plan.stream.cursor)
+        plan.bundle.training = plan.record()
+        return plan.bundle
+
+    bundle = team.leaders(describe)
+    if plans:
+        return plans[0]
+    own = {name: settings[name] for name in settings.keys() & {"data", "task", *FILES}}
+    return resumed_plan(bundle, Path("the leader's folder"), own, generator, Observer().note)
+
+
+def _was_restarted(folder: Path | None) -> bool:
+    """After it loses a rank, `torchrun --max-restarts` runs the same command again."""
+    again = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
+    return again and folder is not None and (folder / store.RESUME).exists()
+
+
+def _engine_for(recipe: Recipe, observer: Observer) -> tuple[type[Engine], float]:
+    machinery = recipe.precision, recipe.device, recipe.compile
+    found = load_engine(recipe.engine, observer.note, *machinery)
+    if recipe.engine == "torch":
+        import torch
+
+        torch.set_num_threads(recipe.threads)
+    if recipe.compile:
+        observer.note("PyTorch compiles the first step. That can take a minute.")
+    return found
 
 
 def _check_resumable(folder: Path | None, overwrite: bool, settings: dict[str, Any]) -> None:

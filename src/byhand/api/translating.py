@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from byhand.decoding.beam import Search
 from byhand.decoding.translate import Mishaps, Translation, Translator
-from byhand.engines.machine import cores
 from byhand.engines.workers import Workers
 from byhand.errors import ByhandError
 from byhand.terminal.tally import Tally
@@ -30,9 +29,8 @@ def translations(
         return
     waiting = iter(sentences)
     some = list(islice(waiting, AT_A_TIME))
-    workers = Workers(cores() if len(some) * search.beam > 64 else 1)
-    tokens = sum(map(len, some)) * search.beam
-    engines = [model.ops(tokens, passes=30) for _ in range(workers.count)]
+    engines = model.engines(sum(map(len, some)) * search.beam, 30, len(some) * search.beam > 64)
+    workers = Workers(len(engines))
     translator = Translator(model.transformer, model.bundle, engines, workers, search)
     with Tally("Translated", total) as tally:
         while some:

@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Option
 
 import byhand
-from byhand.cli import explaining, translating
-from byhand.cli.options import Beam, Encoding, Engine, Json, LengthPenalty, ModelName, typed
+from byhand.cli import explaining, generating, translating
+from byhand.cli.options import Beam, Device, Encoding, Engine, Json, LengthPenalty, ModelName
 from byhand.cli.settings import with_settings
 from byhand.terminal.text import note, say
 
@@ -76,6 +76,7 @@ def train(
 
     What you leave out is chosen from the data, the time and the machine.
     """
+    from byhand.engines.team import leads
     from byhand.terminal import reports
 
     try:
@@ -89,8 +90,11 @@ def train(
             **settings,
         )
     except byhand.Interrupted as stop:
-        note(str(stop))
+        if leads():
+            note(str(stop))
         raise typer.Exit(128 + stop.signal) from None
+    if not leads():
+        return
     result = reports.outcome(model.bundle)
     if as_json:
         say(json.dumps({"out": str(out), **result}))
@@ -99,50 +103,7 @@ def train(
         say(f"{reports.summary(result)}\nTo use the model:\n  byhand {use} {shlex.quote(str(out))}")
 
 
-@app.command()
-def generate(
-    name: ModelName,
-    prompt: Annotated[str, Argument(help="The text to continue.", show_default=False)] = "",
-    temperature: Annotated[
-        float | None, Option(help="0 is greedy; higher is more varied. Default: 0.8.")
-    ] = None,
-    top_k: Annotated[int | None, Option(help="Choose among so many likeliest tokens.")] = None,
-    top_p: Annotated[float | None, Option(help="Choose within this much probability.")] = None,
-    max_tokens: Annotated[int, Option(help="The most tokens to add.")] = 256,
-    stop: Annotated[list[str] | None, Option(help="End before this text. Can repeat.")] = None,
-    samples: Annotated[int, Option(min=1, help="Continue the prompt so many times.")] = 1,
-    seed: Annotated[int | None, Option(help="The same seed gives the same text.")] = None,
-    engine: Engine = None,
-    as_json: Json = False,
-) -> None:
-    """Continue a text."""
-    model, prompt, texts = byhand.load(name, engine), typed(prompt), []
-    shown = (
-        prompt.rstrip("= ") + "="
-        if model.bundle.task and model.bundle.task.size
-        else prompt + " " * bool(model.bundle.task)
-    )
-    for sample in range(samples):
-        pieces = model.stream(
-            prompt,
-            max_tokens=max_tokens,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            stop=[typed(text) for text in stop or ()],
-            seed=None if seed is None else seed + sample,
-        )
-        if as_json:
-            texts.append("".join(pieces))
-            continue
-        say(shown if model.tokenizer.lines or not sample else f"\n---\n\n{prompt}", end="")
-        for piece in pieces:
-            say(piece, end="")
-        say("")
-    if as_json:
-        say(json.dumps({"prompt": prompt, "text": shown + texts[0], "continuations": texts}))
-
-
+app.command()(generating.generate)
 app.command()(translating.translate)
 
 
@@ -163,6 +124,7 @@ def evaluate(
     tokenize: Annotated[str, Option(metavar="13a|none|intl|zh|char", help="For BLEU.")] = "13a",
     lowercase: Annotated[bool, Option("--lowercase", help="Ignore case in BLEU and chrF.")] = False,
     engine: Engine = None,
+    device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Measure how well a model predicts a text, or translates it."""
@@ -170,7 +132,7 @@ def evaluate(
 
     reading = {"encoding": encoding, "field": field, "columns": columns, "delimiter": delimiter}
     scoring = {"tokenize": tokenize, "lowercase": lowercase, "length_penalty": length_penalty}
-    model = byhand.load(name, engine)
+    model = byhand.load(name, engine, device=device)
     result = model.evaluate(*data or [], target=target, task=task, beam=beam, **reading, **scoring)
     say(json.dumps(result) if as_json else reports.scores(result))
 
@@ -188,6 +150,21 @@ def report(
     """Write a page that shows how runs went: curves, samples, and the model forming."""
     path = byhand.report(*runs).save(out)
     say(json.dumps({"files": [str(path)]}) if as_json else f"Wrote {path}.")
+
+
+@app.command()
+def export(
+    name: ModelName,
+    out: Annotated[Path, Argument(help="The folder, or the GGUF file, to write.")],
+    format: Annotated[
+        str | None, Option(metavar="hf|gguf", help="Default: gguf if OUT ends so, else hf.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a model for transformers, CTranslate2 or llama.cpp."""
+    byhand.load(name).export(out, format, overwrite)
+    say(json.dumps({"files": [str(out)]}) if as_json else f"Wrote {out}.")
 
 
 @app.command()

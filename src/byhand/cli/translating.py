@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import byhand
-from byhand.cli.options import Beam, Encoding, Engine, Json, LengthPenalty, ModelName, typed
+from byhand.cli.options import Beam, Device, Encoding, Engine, Json, LengthPenalty, ModelName, typed
 from byhand.errors import ByhandError
 from byhand.terminal.text import note, say
 
@@ -26,10 +26,11 @@ def translate(
     length_penalty: LengthPenalty = 1.0,
     encoding: Encoding = None,
     engine: Engine = None,
+    device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Translate sentences: one line out for each line in."""
-    model, best, lists, number = byhand.load(name, engine), [], [], 0
+    model, best, lists, number = byhand.load(name, engine, device=device), [], [], 0
     if not model.translates:
         raise ByhandError(f"{name} is a language model. Use generate.")
     for sentences in _batches(text, file, encoding or "utf-8"):

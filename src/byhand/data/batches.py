@@ -34,6 +34,8 @@ def window_bounds(ids: Array, tokenizer: Tokenizer, context: int) -> Array:
     labels. No window spans two examples, and a long example takes several.
     """
     stops = np.flatnonzero(ids == tokenizer.end) + 1 if tokenizer.lines else np.array([len(ids)])
+    if tokenizer.lines and tokenizer.start == tokenizer.end:  # as in GPT-2
+        stops = stops[1::2]
     starts = np.concatenate([[0], stops])[:-1]
     counts = -((starts + 1 - stops) // context)
     within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import tokenizers
 from tokenizers import decoders, models
@@ -20,6 +21,9 @@ class Tokenizer:
 
     With `lines`, every example is `start` … `end`. In running text, `end` separates documents, and
     `start` stands in for what came before the text.
+
+    A `pretrained` tokenizer was made elsewhere, and gets text exactly as it was typed. It may have
+    `other_ends` and a `chat` template. If it `opens`, running text too begins with `start`.
     """
 
     def __init__(
@@ -28,17 +32,46 @@ class Tokenizer:
         lines: bool = False,
         start: str = BEGIN,
         end: str = END_OF_TEXT,
+        pretrained: bool = False,
+        other_ends: Sequence[str] = (),
+        chat: str | None = None,
+        opens: bool = False,
     ) -> None:
-        self.backend, self.lines = backend, lines
+        self.backend, self.lines, self.opens = backend, bool(lines), bool(opens or lines)
+        self.pretrained, self.chat = pretrained, chat
         backend.encode_special_tokens = True  # text that spells <eos> stays text
-        self.framing = {"lines": lines, "start": start, "end": end}
+        self.framing: dict[str, Any] = {"lines": lines, "start": start, "end": end}
+        if pretrained:
+            self.framing |= {
+                "pretrained": True,
+                "other_ends": other_ends,
+                "chat": chat,
+                "opens": opens,
+            }
         self.ids: dict[str, int] = backend.get_vocab()
         self.start, self.end = self.ids.get(start, -1), self.ids.get(end, -1)
+        self.ends = [self.end, *(self.ids[token] for token in other_ends)]
         added = backend.get_added_tokens_decoder().values()
         self.special = {token.content for token in added if token.special}
-        self.kind = "word" if isinstance(backend.model, models.WordLevel) else "char"
-        if isinstance(backend.decoder, decoders.ByteLevel):
-            self.kind = "bpe"
+        self.kind = "char" if isinstance(backend.decoder, decoders.Fuse) else "bpe"
+        if isinstance(backend.model, models.WordLevel):
+            self.kind = "word"
+
+    @classmethod
+    def checked_against(
+        cls, backend: tokenizers.Tokenizer, framing: dict[str, Any], size: int
+    ) -> Tokenizer:
+        """A tokenizer from a file, for a model with so many tokens."""
+        tokenizer = cls(backend, **framing)
+        if len(tokenizer) != size or sorted(tokenizer.ids.values()) != list(range(size)):
+            raise ByhandError(f"It has {len(tokenizer):,} tokens, and the model has {size:,}.")
+        if framing and min(tokenizer.start, tokenizer.end) < 0:
+            raise ByhandError("It lacks the start or end token that config.json names.")
+        return tokenizer
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.backend.encode_special_tokens = True  # the library does not copy this
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -46,10 +79,14 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """The ids of a text. It refuses what a closed vocabulary does not have."""
         unknown: Counter[str] = Counter()
-        (ids,) = self.encode_all([clean(text)], unknown)
+        (ids,) = self.encode_all([self.cleaned(text)], unknown)
         if unknown:
             raise ByhandError(f"{self.describe(unknown)} Leave that out, or use a bpe tokenizer.")
         return ids
+
+    def cleaned(self, text: str) -> str:
+        tidy = clean(text)
+        return text if self.pretrained else tidy
 
     def encode_all(self, texts: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
         """Unknown pieces are counted. They become <unk> if there is one, or are left out."""
@@ -79,6 +116,11 @@ class Tokenizer:
         if self.backend.normalizer:
             marking.normalizer = self.backend.normalizer
         return marking
+
+    @cached_property
+    def with_special_tokens(self) -> tokenizers.Tokenizer:
+        """A copy in which text that spells a special token is that token."""
+        return tokenizers.Tokenizer.from_str(self.backend.to_str())
 
     def describe(self, unknown: Counter[str]) -> str:
         named = ", ".join(repr(piece) for piece, _ in unknown.most_common(5))
@@ -115,7 +157,8 @@ class Tokenizer:
     def label(self, id: int) -> str:
         """One token, as text to show."""
         token: str = self.backend.id_to_token(id)
-        return self.decode([id]) if self.kind == "bpe" and token not in self.special else token
+        bytewise = isinstance(self.backend.decoder, decoders.ByteLevel)
+        return self.backend.decode([id]) if bytewise and token not in self.special else token
 
 
 def _ids_of(backend: tokenizers.Tokenizer, texts: Sequence[str]) -> list[list[int]]:

@@ -53,7 +53,7 @@ class Search:
         memory, lengths = model.encode(ops, sources), sources.sequences.lengths
         count, prompts = len(lengths), lengths - 1 if memory is None else 0 * lengths
         limits = np.minimum(model.config.context - prompts, 4 * lengths + 64)
-        cache = Cache(count)
+        cache = Cache(ops, count)
         finished: list[list[Hypothesis]] = [[] for _ in range(count)]
         places = np.full(count, self.beam)
         # One entry for each live hypothesis, sentence by sentence.
@@ -62,10 +62,10 @@ class Search:
 
         while len(owners):
             cache.keep(parents)
-            latest = Tokens(np.ascontiguousarray(ids[:, -1]), Sequences(np.ones_like(owners)))
+            latest = Tokens(ids[:, -1].copy(), Sequences(np.ones_like(owners)))
             read = memory and Memory(memory.states, memory.sequences.only(owners))
             first = memory is None and ids.shape[1] == 1
-            logits = ops.array(model.logits(ops, sources if first else latest, read, cache))
+            logits = model.next_logits(cache, sources if first else latest, read)
             tokens, chances = likeliest(logits, self.beam)
 
             # Rank the candidates within each sentence, and keep as many as it has places.

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from byhand.arrays import Array, Tokens
+from byhand.arrays import Array, Sequences, Tokens
 from byhand.data.tokenizer import Tokenizer
 from byhand.decoding.sampling import Sampling
 from byhand.model.cache import Cache
 from byhand.model.transformer import Transformer
 from byhand.ops import Ops
+
+ONE = Sequences([1])
 
 
 class Window:
@@ -23,16 +25,16 @@ class Window:
         self.model, self.ops = model, ops
         self.context = model.config.context
         self.ids: list[int] = []
-        self.cache = Cache(1)
+        self.cache = Cache(ops, 1)
 
     def read(self, new: Sequence[int]) -> Array:
         """Add tokens, and return the logits for the one after them."""
         if len(self.ids) + len(new) > self.context:
             kept = min(self.context, max(len(new), self.context - self.context // 4))
-            new, self.ids, self.cache = [*self.ids, *new][-kept:], [], Cache(1)
+            new, self.ids, self.cache = [*self.ids, *new][-kept:], [], Cache(self.ops, 1)
         self.ids += new
-        logits = self.model.logits(self.ops, Tokens.pack([new]), cache=self.cache)
-        row: Array = self.ops.array(logits)[0]
+        tokens = Tokens(np.array(new, np.int64), ONE if len(new) == 1 else Sequences([len(new)]))
+        row: Array = self.model.next_logits(self.cache, tokens)[0]
         return row
 
 
@@ -47,7 +49,8 @@ def generate(
     """The text that follows a prompt, in pieces, up to the end token or `most` tokens."""
     # A byte-pair token holds the space before its word, so the model has hardly seen a lone space
     # before a word. Take such a space back, and allow only tokens that begin with one.
-    spaced = tokenizer.kind == "bpe" and tokenizer.decode(prompt[-1:]) == " "
+    spaced = tokenizer.kind == "bpe" and not tokenizer.pretrained  # elsewhere, prompts are as typed
+    spaced = spaced and tokenizer.decode(prompt[-1:]) == " "
     new = (prompt[:-1] if spaced else prompt) or [tokenizer.start]
     text_of, repeated = tokenizer.decoder_after(new), " " if spaced else ""
     for _ in range(most):
@@ -55,7 +58,7 @@ def generate(
         if spaced:
             logits, spaced = np.where(tokenizer.begins_with_space, logits, -np.inf), False
         new = [sampling.choose(logits, random)]
-        if new == [tokenizer.end]:
+        if new[0] in tokenizer.ends:
             return
         if piece := text_of(new[0]):
             yield piece.removeprefix(repeated)

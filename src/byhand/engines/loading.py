@@ -3,8 +3,10 @@
 import sys
 import time
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
+from byhand.engines.engine import Engine
 from byhand.engines.machine import has_bfloat16
 from byhand.engines.plain import Plain
 from byhand.errors import ByhandError
@@ -12,19 +14,52 @@ from byhand.errors import ByhandError
 LOAD_SECONDS = 0.5  # about what it takes to load the compiled kernels
 
 
+def need_torch(wanted: str) -> None:
+    if not find_spec("torch"):
+        raise ByhandError(f'{wanted} needs PyTorch. Install it: pip install "byhand[torch]"')
+
+
+def check_choice(name: str | None, device: str | None) -> None:
+    """Refuse an engine or a device that cannot be had, before any work is done."""
+    if name not in (None, "plain", "fast", "torch"):
+        raise ByhandError(f"--engine must be plain, fast or torch, not {name!r}.")
+    if device not in (None, "cpu", "cuda", "mps"):
+        raise ByhandError(f"--device must be cpu, cuda or mps, not {device!r}.")
+    on_gpu = device not in (None, "cpu")
+    if on_gpu and name in ("plain", "fast"):
+        raise ByhandError(f"--device {device} needs --engine torch, and not {name}.")
+    if on_gpu or name == "torch":
+        need_torch(f"--device {device}" if on_gpu else "--engine torch")
+        from byhand.engines.pytorch import devices
+
+        devices.find(device or "cpu")
+
+
 def load_engine(
-    name: str, notify: Callable[[str], None], precision: str = "float32"
-) -> tuple[type[Plain], float]:
+    name: str,
+    notify: Callable[[str], None],
+    precision: str = "float32",
+    device: str = "cpu",
+    compile: bool = False,
+) -> tuple[type[Engine], float]:
     """An engine's class, and the seconds that compiling it took: 0, except on the first run."""
-    if name not in ("plain", "fast"):
-        raise ByhandError(f"--engine must be plain or fast, not {name!r}.")
+    check_choice(name, device)
+    if name == "torch":
+        from byhand.engines.pytorch import Torch, devices
+
+        settings = {"device": devices.find(device), "bfloat16": precision == "bfloat16"}
+        return type("Torch", (Torch,), settings | {"compiles": compile}), 0.0
+    if compile:
+        raise ByhandError("--compile is for --engine torch.")
     if precision == "bfloat16" and (name == "plain" or not has_bfloat16()):
         raise ByhandError(
-            "bfloat16 needs the fast engine and a processor with AVX-512 BF16. "
+            "bfloat16 needs the torch engine, or the fast one and a processor with AVX-512 BF16. "
             "Use --precision float32."
         )
-    if name == "plain":
-        return Plain, 0.0
+    return (Plain, 0.0) if name == "plain" else _load_fast(precision, notify)
+
+
+def _load_fast(precision: str, notify: Callable[[str], None]) -> tuple[type[Engine], float]:
     from numba.core import event
 
     began: list[float] = []
@@ -40,10 +75,10 @@ def load_engine(
 
     with event.install_listener("numba:compile", FirstCompilation()):
         if precision == "bfloat16":
-            from byhand.engines.fast.bfloat16 import FastBfloat16 as Engine
+            from byhand.engines.fast.bfloat16 import FastBfloat16 as Fast
         else:
-            from byhand.engines.fast import Fast as Engine  # type: ignore[assignment]
-    return Engine, time.monotonic() - began[0] if began else 0.0
+            from byhand.engines.fast import Fast  # type: ignore[assignment]
+    return Fast, time.monotonic() - began[0] if began else 0.0
 
 
 def quickest_engine(seconds_on_plain: float) -> str:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from byhand.arrays import Array, Batch, Parameter, Weights
-from byhand.ops import Ops
+from byhand.engines.engine import Engine, Loss, Noise
 
 
 class Named(NamedTuple):
@@ -16,9 +16,6 @@ class Named(NamedTuple):
 
     name: str
     value: Array
-
-
-Loss = Callable[[Ops, Batch], Named]
 
 
 class Op:
@@ -48,24 +45,29 @@ class Op:
         return self.tape.term(name, value)
 
 
-class Tape(Ops):
-    """Runs ops from a table, on one set of weights. A tape belongs to one thread."""
+class Tape(Engine):
+    """Runs ops from a table of NumPy code."""
 
     table: ClassVar[Mapping[str, type[Op]]]
 
     def __init__(self, weights: Weights) -> None:
-        self.weights = weights
+        super().__init__(weights)
         self.dtype = weights.flat.dtype
         self.learning = False  # from `start` until the end of `backward`
         self.ops: dict[str, Op] = {}
         self.grads: dict[str, Array] = {}
         self.dropout_rate = 0.0
-        self.seed = np.zeros(1, np.uint32)
+        self.seeds = np.zeros((2, 2), np.uint32)  # for each stack: the seed, and the rows before
 
-    def start(self, dropout: float = 0.0, seed: int = 0) -> None:
+    def start(self, noise: Noise | None = None) -> None:
         """Begin a forward pass that `backward` will follow."""
         self.learning, self.ops = True, {}
-        self.dropout_rate, self.seed[0] = dropout, seed % 2**32
+        self.set_noise(noise or Noise())
+
+    def set_noise(self, noise: Noise) -> None:
+        self.dropout_rate = noise.rate
+        if noise.rate:
+            self.seeds[:, 0], self.seeds[:, 1] = noise.seed % 2**32, noise.rows_before
 
     def apply(self, kind: str, name: str, *inputs: Named | Parameter, **settings: Any) -> Named:
         op = self.table[kind](self, name, [x.name for x in inputs])
@@ -102,11 +104,8 @@ class Tape(Ops):
             if grads.get(name) is not array:
                 self.run(np.copyto, array, grads.get(name, 0))
 
-    def differentiate(
-        self, loss: Loss, batch: Batch, into: Weights, dropout: float, seed: int
-    ) -> float:
-        """A forward and a backward pass. Returns the loss, and writes its gradient."""
-        self.start(dropout, seed)
+    def differentiate(self, loss: Loss, batch: Batch, into: Weights, noise: Noise) -> float:
+        self.start(noise)
         result = loss(self, batch)
         self.backward(result, into)
         return float(result.value.item())
@@ -134,4 +133,8 @@ class Tape(Ops):
     def dropout(self, name: str, x: Named) -> Named:
         if not (self.learning and self.dropout_rate):
             return x
-        return self.apply("dropout", name, x, rate=self.dropout_rate, seed=self.seed)
+        seed = self.seeds[int(name.startswith("encoder"))]
+        return self.apply("dropout", name, x, rate=self.dropout_rate, seed=seed)
+
+    def zeros(self, name: str, rows: int, like: Named) -> Named:
+        return self.constant(name, np.zeros((rows, like.value.shape[1]), self.dtype))

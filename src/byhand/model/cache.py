@@ -1,63 +1,69 @@
 """The key-value cache: earlier tokens' keys and values never change, so decoding keeps them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from byhand.arrays import Array, Sequences
+from byhand.arrays import Array, Sequences, Tokens
 from byhand.ops import Ops, Tensor
 
 
 class Cache:
-    def __init__(self, sequences: int) -> None:
+    def __init__(self, ops: Ops, sequences: int) -> None:
+        self.ops, self.repeat = ops, ops.repeater()
         self.count, self.capacity = sequences, 16  # each sequence has room for so many rows
         self.seen = Sequences([0] * sequences, np.arange(sequences) * self.capacity)
-        self.growing: dict[str, Array] = {}  # self-attention: [sequences × capacity, width]
+        self.growing: dict[str, Tensor] = {}  # self-attention: [sequences × capacity, width]
         self.fixed: dict[str, tuple[Tensor, Tensor]] = {}  # cross-attention: computed once
 
-    def advance(self, new: Sequences) -> tuple[Array, Sequences]:
-        """Make room for new tokens. Returns their positions, and where all tokens now lie."""
-        lengths = self.seen.lengths + new.lengths
-        while lengths.max() > self.capacity:
-            self.double()
-        positions = self.seen.lengths.repeat(new.lengths) + new.positions
-        self.new_rows = self.seen.starts.repeat(new.lengths) + positions
+    def read(self, tokens: Tokens, sources: Sequences, compute: Callable[[], Tensor]) -> Tensor:
+        """Make room for new tokens, and then compute what the model makes of them."""
+        new, earlier = tokens.sequences, self.seen.lengths
+        lengths = earlier + new.lengths
+        if (longest := int(lengths.max())) > self.capacity:
+            self.move(len(self.seen), 1 << (longest - 1).bit_length())
         self.seen = Sequences(lengths, self.seen.starts)
-        return positions, self.seen
+        if len(tokens.ids) > len(new):
+            self.positions = earlier.repeat(new.lengths) + new.positions
+            self.new_rows = self.seen.starts.repeat(new.lengths) + self.positions
+            return compute()
+        # One token for each sequence: the same ops as last time, unless the cache has moved.
+        self.positions, self.new_rows = earlier.copy(), self.seen.starts + earlier
+        places = self.seen.starts, lengths, sources.starts, sources.lengths
+        arrays = [tokens.ids, self.positions, self.new_rows, *places]
+        return self.repeat((len(new), self.count, self.capacity), arrays, compute)
 
-    def double(self) -> None:
-        """Give each sequence that is left twice the room."""
-        old, self.count = self.seen.starts[:, None] + np.arange(self.capacity), len(self.seen)
-        for name, rows in self.growing.items():
-            doubled = np.zeros((self.count, 2 * self.capacity, rows.shape[1]), rows.dtype)
-            doubled[:, : self.capacity] = rows[old]
-            self.growing[name] = doubled.reshape(-1, rows.shape[1])
-        self.capacity *= 2
-        self.seen = Sequences(self.seen.lengths, np.arange(self.count) * self.capacity)
-
-    def add(self, ops: Ops, name: str, new: Tensor) -> Tensor:
+    def add(self, name: str, new: Tensor) -> Tensor:
         """Store the new tokens' rows, and return those of all tokens."""
-        rows = ops.array(new)
         if name not in self.growing:
-            shape = (self.count * self.capacity, rows.shape[1])
-            self.growing[name] = np.zeros(shape, rows.dtype)
-        self.growing[name][self.new_rows] = rows
-        return ops.constant(name, self.growing[name])
+            self.growing[name] = self.ops.zeros(name, self.count * self.capacity, new)
+        return self.ops.put(name, self.growing[name], self.new_rows, new)
 
     def keep(self, sequences: Array) -> None:
         """Go on with these sequences only, in this order. One may be kept several times.
 
         Rows stay where they are. Only a further copy of a sequence moves, into a free place.
         """
-        if (missing := len(sequences) - self.count) > 0:
-            self.count += missing
-            for name, rows in self.growing.items():
-                self.growing[name] = np.pad(rows, ((0, missing * self.capacity), (0, 0)))
-        starts, lengths = self.seen.starts[sequences], self.seen.lengths[sequences]
-        copies = np.ones(len(starts), bool)
+        self.seen = self.seen.only(sequences)
+        if len(sequences) > self.count:
+            return self.move(len(sequences), self.capacity)
+        starts, copies = self.seen.starts, np.ones(len(sequences), bool)
         copies[np.unique(starts, return_index=True)[1]] = False
         if copies.any():
-            free = np.setdiff1d(np.arange(self.count) * self.capacity, starts)[: copies.sum()]
-            used = np.arange(lengths.max())
-            for rows in self.growing.values():
-                rows[free[:, None] + used] = rows[starts[copies, None] + used]
-            starts[copies] = free
-        self.seen = Sequences(lengths, starts)
+            originals, free = self.seen.only(copies), np.ones(self.count, bool)
+            free[starts // self.capacity] = False
+            starts[copies] = np.flatnonzero(free)[: len(originals)] * self.capacity
+            self.copy(originals, self.seen.only(copies), lambda name, table: table)
+        return None
+
+    def move(self, count: int, capacity: int) -> None:
+        """Copy the sequences into new tables, with room for so many of such a length."""
+        old, self.count, self.capacity = self.seen, count, capacity
+        self.seen = Sequences(old.lengths, np.arange(count) * capacity)
+        self.copy(old, self.seen, lambda name, x: self.ops.zeros(name, count * capacity, x))
+
+    def copy(self, old: Sequences, new: Sequences, into: Callable[[str, Tensor], Tensor]) -> None:
+        old_rows, new_rows = old.grid[old.real], new.grid[new.real]
+        for name, table in self.growing.items():
+            rows = self.ops.gather(name, table, old_rows)
+            self.growing[name] = self.ops.put(name, into(name, table), new_rows, rows)

@@ -1,5 +1,6 @@
 """Every choice of architecture. The defaults are those of the default language model."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -34,9 +35,16 @@ class Config:
     tied: bool = setting("Score the output with the embedding.", True)
     scale_embedding: bool = setting("Multiply embeddings by √width.", False)
 
+    # Some pretrained models need these too. 0 means that they do not apply.
+    head_size: int = 0  # if it is not width ÷ heads
+    stretch: float = 0.0  # rotary waves are so many times longer than at first
+    stretch_context: int = 0  # Llama 3: the first context. Only waves that are slow in it stretch:
+    stretch_below: float = 0.0  # fully if they make fewer turns in it than this,
+    stretch_above: float = 0.0  # and not at all if they make more than this
+
     def __post_init__(self) -> None:
         check(self)
-        if self.width % self.heads:
+        if self.width % self.heads and not self.head_size:
             raise ByhandError(
                 f"The width, {self.width}, is not divisible by the {self.heads} heads. "
                 "Change --width or --heads."
@@ -51,7 +59,19 @@ class Config:
                 f"Rotary positions turn pairs of numbers, but each head is {self.head_width} wide. "
                 "Make width ÷ heads even, or use --positions learned."
             )
+        if self.stretch_context and self.stretch_above <= self.stretch_below:
+            raise ByhandError("stretch_above must be greater than stretch_below.")
 
     @property
     def head_width(self) -> int:
-        return self.width // self.heads
+        return self.head_size or self.width // self.heads
+
+    def slowing(self) -> tuple[float, ...]:
+        """What the stretch multiplies each rotary wave's frequency by."""
+        factors = []
+        for even in range(0, self.head_width if self.stretch else 0, 2):
+            turns = self.stretch_context / self.position_base ** (even / self.head_width) / math.tau
+            kept = (turns - self.stretch_below) / (self.stretch_above - self.stretch_below or 1)
+            kept = min(max(kept, 0), 1)
+            factors.append(kept + (1 - kept) / self.stretch)
+        return tuple(factors)

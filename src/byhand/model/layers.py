@@ -104,7 +104,9 @@ class Attention(Layer):
         self.queries = Heads(f"{name}.queries", config, config.heads)
         self.keys = Heads(f"{name}.keys", config, config.kv_heads)
         self.values = Linear(f"{name}.values", width, config.kv_heads * config.head_width, bias)
-        self.output = Linear(f"{name}.output", width, width, bias, "projection")
+        self.output = Linear(
+            f"{name}.output", config.heads * config.head_width, width, bias, "projection"
+        )
 
     def __call__(self, ops: Ops, x: Tensor, view: View) -> Tensor:
         queries = self.queries(ops, x, view.waves)
@@ -120,7 +122,7 @@ class Attention(Layer):
             return cache.fixed[self.name]
         keys, values = self.keys(ops, attended, view.waves), self.values(ops, attended)
         if cache and view.memory is None:
-            return cache.add(ops, self.keys.name, keys), cache.add(ops, self.values.name, values)
+            return cache.add(self.keys.name, keys), cache.add(self.values.name, values)
         if cache:
             cache.fixed[self.name] = keys, values
         return keys, values

@@ -9,7 +9,7 @@ from byhand.arrays import Array, Batch, Parameter, Sequences, Tokens
 from byhand.model.cache import Cache
 from byhand.model.config import Config
 from byhand.model.layers import Attention, FeedForward, Layer, Norm, View
-from byhand.ops import Ops, Tensor, Visibility
+from byhand.ops import Ops, Tensor, Visibility, Waves
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,21 @@ class Transformer(Layer):
             return None
         return Memory(self.encoder(ops, source), source.sequences)
 
-    def logits(
-        self, ops: Ops, tokens: Tokens, memory: Memory | None = None, cache: Cache | None = None
-    ) -> Tensor:
-        """[tokens, vocabulary]. With a cache, only the row for each sequence's last token."""
-        x = self.decoder(ops, tokens, memory, cache)
-        if cache and len(tokens.ids) > len(tokens.sequences):
-            x = ops.gather("last", x, tokens.sequences.starts + tokens.sequences.lengths - 1)
-        return ops.unembed("logits", x, self.output)
+    def logits(self, ops: Ops, tokens: Tokens, memory: Memory | None = None) -> Tensor:
+        """[tokens, vocabulary]"""
+        return ops.unembed("logits", self.decoder(ops, tokens, memory), self.output)
+
+    def next_logits(self, cache: Cache, tokens: Tokens, memory: Memory | None = None) -> Array:
+        """[sequences, vocabulary]: what follows these tokens, after those in the cache."""
+        ops, new = cache.ops, tokens.sequences
+
+        def compute() -> Tensor:
+            x = self.decoder(ops, tokens, memory, cache)
+            if len(tokens.ids) > len(new):
+                x = ops.gather("last", x, new.starts + new.lengths - 1)
+            return ops.unembed("logits", x, self.output)
+
+        return ops.array(cache.read(tokens, memory.sequences if memory else new, compute))
 
 
 class Stack(Layer):
@@ -73,7 +80,7 @@ class Stack(Layer):
         self, ops: Ops, tokens: Tokens, memory: Memory | None = None, cache: Cache | None = None
     ) -> Tensor:
         new = tokens.sequences
-        positions, seen = cache.advance(new) if cache else (new.positions, new)
+        positions, seen = (cache.positions, cache.seen) if cache else (new.positions, new)
         x, waves = self.embedding(ops, tokens.ids, positions)
         own = View(Visibility(new, seen, self.causal), waves, cache=cache)
         cross = None
@@ -94,6 +101,10 @@ class Embedding(Layer):
         if config.positions == "learned":
             shape = (config.context, config.width)
             self.places = self.declare("positions.weight", shape, "embedding")
+        elif config.positions == "rotary":
+            self.waves = Waves(config.head_width, config.position_base, False, config.slowing())
+        else:
+            self.waves = Waves(config.width, config.position_base, interleaved=True)
 
     def __call__(self, ops: Ops, ids: Array, positions: Array) -> tuple[Tensor, Tensor | None]:
         """The input of the first block and, for rotary positions, the waves that attention uses."""
@@ -102,12 +113,11 @@ class Embedding(Layer):
         if config.scale_embedding:
             x = ops.scale(f"{self.name}.scaled_embedding", x, math.sqrt(config.width))
         if config.positions == "rotary":
-            waves = ops.sinusoids(name, positions, config.head_width, config.position_base, False)
+            waves = ops.sinusoids(name, positions, self.waves)
         elif config.positions == "learned":
             x = ops.add(f"{self.name}.input", x, ops.gather(name, self.places, positions))
         else:
-            places = ops.sinusoids(name, positions, config.width, config.position_base, True)
-            x = ops.add(f"{self.name}.input", x, places)
+            x = ops.add(f"{self.name}.input", x, ops.sinusoids(name, positions, self.waves))
         return ops.dropout(f"{self.name}.dropout", x), waves
 
 

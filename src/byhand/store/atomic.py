@@ -7,26 +7,28 @@ leaves one whole version, and the next writer finishes the move.
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from byhand.errors import ByhandError
 
 WRITING, WRITTEN = ".writing", ".written"
 
+T = TypeVar("T")
+Content = bytes | Callable[[Path], None]  # or a function that writes it
+Files = dict[str, Content]
 
-def write_all(folder: Path, files: Mapping[str, bytes], owned: Iterable[str]) -> None:
+
+def write_all(folder: Path, files: Mapping[str, Content], owned: Iterable[str]) -> None:
     """Write the files, and remove the owned ones that are not among them."""
     settle(folder)
     staging = folder / WRITING
     try:
         staging.mkdir()
         for name, content in files.items():
-            with (staging / name).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+            _write(staging / name, content)
         staging.rename(folder / WRITTEN)
     finally:
         settle(folder)
@@ -34,16 +36,25 @@ def write_all(folder: Path, files: Mapping[str, bytes], owned: Iterable[str]) ->
         (folder / name).unlink(missing_ok=True)
 
 
-def write_one(path: Path, content: bytes) -> None:
+def write_one(path: Path, content: Content) -> None:
     unfinished = path.with_name(f".{path.name}{WRITING}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished.write_bytes(content)
+        _write(unfinished, content)
         unfinished.replace(path)
     except OSError as error:
         with suppress(OSError):
             unfinished.unlink()
         raise ByhandError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _write(path: Path, content: Content) -> None:
+    if callable(content):
+        content(path)
+    else:
+        path.write_bytes(content)
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
 
 
 def settle(folder: Path) -> None:
@@ -55,8 +66,8 @@ def settle(folder: Path) -> None:
         (folder / WRITTEN).rmdir()
 
 
-def read(folder: Path, name: str) -> bytes:
+def read(folder: Path, name: str, reader: Callable[[Path], T]) -> T:
     try:
-        return (folder / WRITTEN / name).read_bytes()
+        return reader(folder / WRITTEN / name)
     except FileNotFoundError:
-        return (folder / name).read_bytes()
+        return reader(folder / name)

@@ -2,14 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-import safetensors
-import safetensors.numpy
 import tokenizers
 
 from byhand.arrays import Array, Weights
@@ -19,7 +18,7 @@ from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.transformer import Block, Transformer
 from byhand.schema import build
-from byhand.store import atomic
+from byhand.store import atomic, tensors
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
@@ -32,6 +31,7 @@ SNAPSHOTS = "snapshots.jsonl"
 FILES = (CONFIG, WEIGHTS, METRICS, SNAPSHOTS, TOKENIZER, SOURCE_TOKENIZER, RESUME)
 
 T = TypeVar("T")
+Arrays = TypeVar("Arrays", bound=Mapping[str, Array])
 Json = dict[str, Any]
 
 
@@ -65,9 +65,9 @@ def save(folder: Path, bundle: Bundle, resume: Mapping[str, Array] | None = None
         "block": bundle.block.__name__,
         "training": bundle.training,
     }
-    files = {
-        CONFIG: (json.dumps(description, indent=2) + "\n").encode(),
-        WEIGHTS: safetensors.numpy.save(dict(bundle.weights)),
+    files: atomic.Files = {
+        CONFIG: json_bytes(description),
+        WEIGHTS: partial(tensors.write, bundle.weights),
         TOKENIZER: bundle.tokenizer.backend.to_str().encode(),
         METRICS: _jsonl(bundle.metrics),
     }
@@ -76,7 +76,7 @@ def save(folder: Path, bundle: Bundle, resume: Mapping[str, Array] | None = None
     if bundle.source_tokenizer:
         files[SOURCE_TOKENIZER] = bundle.source_tokenizer.backend.to_str().encode()
     if resume:
-        files[RESUME] = safetensors.numpy.save(dict(resume))
+        files[RESUME] = partial(tensors.write, resume)
     atomic.write_all(folder, files, FILES)
 
 
@@ -97,23 +97,50 @@ def load(folder: Path, block: type[Block] = Block) -> Bundle:
 def holds_model(folder: Path) -> bool:
     """Whether byhand wrote the folder's config.json."""
     try:
-        return {"format_version", "architecture"} <= set(json.loads(atomic.read(folder, CONFIG)))
-    except (OSError, ValueError, TypeError):
+        return {"format_version", "architecture"} <= _parse(folder, CONFIG, _keys)
+    except ByhandError:
         return False
 
 
 def load_resume(folder: Path, into: Mapping[str, Array]) -> None:
-    def copy(content: bytes) -> None:
-        for name, array in _arrays(content, {name: x.shape for name, x in into.items()}).items():
-            into[name][...] = array
+    with blaming(folder, RESUME):
+        atomic.read(folder, RESUME, partial(_read_into, into))
 
-    _parse(folder, RESUME, copy)
+
+def json_bytes(document: Json) -> bytes:
+    return (json.dumps(document, indent=2) + "\n").encode()
+
+
+@contextmanager
+def blaming(folder: Path, name: str) -> Iterator[None]:
+    """Whatever goes wrong in reading a file becomes a message that names it."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise ByhandError(f"{folder} is not a whole model folder: it has no {name}.") from error
+    except PermissionError as error:
+        raise ByhandError(f"{folder / name} cannot be read: permission denied.") from error
+    except ByhandError as error:
+        raise ByhandError(f"{folder / name}: {error}") from error
+    except Exception as error:  # tokenizers raises no narrower kind
+        raise ByhandError(
+            f"{folder / name} is damaged or cut off ({error}). Copy the folder again, or retrain."
+        ) from error
+
+
+def check_size(config: Config, files: Sequence[Path]) -> None:
+    """A false config could describe a model that is too large even to list."""
+    if (config.layers + config.encoder_layers) * config.width > sum(
+        x.stat().st_size for x in files
+    ):
+        raise ByhandError(f"It is too small for the model that {CONFIG} describes.")
 
 
 def _load(folder: Path, block: type[Block]) -> Bundle:
     config, framing, task, training = _parse(folder, CONFIG, lambda x: _description(x, block))
     tokenizer = _parse(folder, TOKENIZER, lambda x: _tokenizer(x, config.vocabulary, framing))
-    weights = _parse(folder, WEIGHTS, lambda x: _weights(x, config, block))
+    with blaming(folder, WEIGHTS):
+        weights = atomic.read(folder, WEIGHTS, lambda x: _weights(x, config, block))
     bundle = Bundle(config, weights, tokenizer, training=training, task=task, block=block)
     if size := config.source_vocabulary:
         bundle.source_tokenizer = _parse(
@@ -125,18 +152,17 @@ def _load(folder: Path, block: type[Block]) -> Bundle:
 
 
 def _parse(folder: Path, name: str, parse: Callable[[bytes], T], optional: bool = False) -> T:
-    try:
-        return parse(atomic.read(folder, name))
-    except (FileNotFoundError, NotADirectoryError) as error:
-        if optional:
+    with blaming(folder, name):
+        try:
+            return parse(atomic.read(folder, name, Path.read_bytes))
+        except FileNotFoundError:
+            if not optional:
+                raise
             return parse(b"")
-        raise ByhandError(f"{folder} is not a whole model folder: it has no {name}.") from error
-    except ByhandError as error:
-        raise ByhandError(f"{folder / name}: {error}") from error
-    except Exception as error:  # tokenizers raises no narrower kind
-        raise ByhandError(
-            f"{folder / name} is damaged or cut off ({error}). Copy the folder again, or retrain."
-        ) from error
+
+
+def _keys(content: bytes) -> set[str]:
+    return set(json.loads(content))
 
 
 def _description(content: bytes, block: type[Block]) -> tuple[Config, Json, Task | None, Json]:
@@ -169,36 +195,20 @@ def _description(content: bytes, block: type[Block]) -> tuple[Config, Json, Task
 
 
 def _tokenizer(content: bytes, size: int, framing: dict[str, Any]) -> Tokenizer:
-    tokenizer = Tokenizer(tokenizers.Tokenizer.from_buffer(content), **framing)
-    if sorted(tokenizer.ids.values()) != list(range(len(tokenizer))) or len(tokenizer) != size:
-        raise ByhandError(f"It has {len(tokenizer):,} tokens, and the model has {size:,}.")
-    if framing and min(tokenizer.start, tokenizer.end) < 0:
-        raise ByhandError(f"It lacks the start or end token that {CONFIG} names.")
-    return tokenizer
+    return Tokenizer.checked_against(tokenizers.Tokenizer.from_buffer(content), framing, size)
 
 
-def _weights(content: bytes, config: Config, block: type[Block]) -> Weights:
-    if (config.layers + config.encoder_layers) * config.width > len(content):
-        raise ByhandError(f"It is too small for the model that {CONFIG} describes.")
+def _weights(path: Path, config: Config, block: type[Block]) -> Weights:
+    check_size(config, [path])
     parameters = Transformer(config, block).parameters()
-    arrays = _arrays(content, {parameter.name: parameter.shape for parameter in parameters})
-    weights = Weights(parameters)
-    for name, array in arrays.items():
-        weights[name][...] = array
-    if not np.isfinite(weights.flat).all():
-        raise ByhandError("Some of its weights are not finite numbers.")
-    return weights
+    tensors.check_shapes(tensors.shapes_in(path), {x.name: x.shape for x in parameters})
+    return _read_into(Weights(parameters), path)
 
 
-def _arrays(content: bytes, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
-    arrays: dict[str, Array] = safetensors.numpy.load(content)
-    for name in sorted({*arrays, *shapes}):
-        found = arrays[name].shape if name in arrays else None
-        if found != shapes.get(name):
-            raise ByhandError(
-                f"It does not match {CONFIG}: {name} should be {shapes.get(name, 'absent')}, "
-                f"and is {found or 'absent'}."
-            )
+def _read_into(arrays: Arrays, path: Path) -> Arrays:
+    tensors.check_shapes(tensors.shapes_in(path), {name: x.shape for name, x in arrays.items()})
+    for name in sorted(arrays, key=lambda name: -arrays[name].size):
+        tensors.fill(arrays[name], tensors.read(path, name))
     return arrays
 
 

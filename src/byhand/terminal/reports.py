@@ -6,6 +6,7 @@ import shlex
 from collections import Counter
 from typing import Any
 
+from byhand.builtin import BUILTINS
 from byhand.store.folder import Bundle
 from byhand.terminal.text import duration, wrapped
 from byhand.training.job import as_flags
@@ -130,6 +131,8 @@ def description(info: dict[str, Any], bundle: Bundle) -> str:
         for name, x in info["architecture"].items()
         if x is False or x
     ]
+    fresh = info["name"] in BUILTINS
+    origin = "It has its starting weights." if fresh else "byhand has no record of its training."
     # Blocks are all alike, so each of their parameters is listed once.
     alike = Counter((re.sub(r"\.\d+\.", ".*.", name), *x) for name, x in info["shapes"].items())
     table = [("parameter", "shape", "copies", "numbers")]
@@ -143,7 +146,7 @@ def description(info: dict[str, Any], bundle: Bundle) -> str:
             f"with {tokenizer['kind']} tokens and {framing}.",
             columns(settings),
             columns(table, right_from=1),
-            summary(outcome(bundle)) if bundle.training else "It has its starting weights.",
+            summary(outcome(bundle)) if bundle.training else origin,
         ]
     )
 

@@ -6,19 +6,16 @@ one that was given that number from the start.
 """
 
 import time
-from dataclasses import replace
-
-from byhand.training.recipe import Recipe
 
 FLAT_SHARE = 0.35  # of the steps come before the rate starts to fall
 SETTLING_STEPS = 3  # are slower than the rest: they touch new memory and note down their calls
-TO_FINISH = 0.2  # seconds, to save and exit
+TO_FINISH = 0.2  # seconds, to exit
 MARGIN = 0.98
 
 
 class Clock:
-    def __init__(self, limit: float | None, began: float) -> None:
-        self.limit, self.began = limit, began
+    def __init__(self, limit: float | None, began: float, saving: float = 0.0) -> None:
+        self.limit, self.began, self.saving = limit, began, saving
         self.marks: list[tuple[int, float]] = []  # the first steps, and when they ended
         self.measuring = 0.0  # seconds that the last measurement will take
 
@@ -29,7 +26,7 @@ class Clock:
         return (
             float("inf")
             if self.limit is None
-            else self.limit - TO_FINISH - self.measuring - self.spent()
+            else self.limit - TO_FINISH - self.saving - self.measuring - self.spent()
         )
 
     def tick(self, step: int) -> None:
@@ -44,10 +41,8 @@ class Clock:
     def steps_in_all(self, step: int, most: int) -> int:
         return int(min(most, step + max(0, MARGIN * self.left() / self.pace(step))))
 
-    def fixed(self, recipe: Recipe, step: int) -> Recipe | None:
-        """The final recipe, once it is time for the rate to fall."""
-        steps = self.steps_in_all(step, recipe.steps)
+    def final_steps(self, step: int, most: int) -> int:
+        """The steps that the run will have, once it is time for the rate to fall. Until then, 0."""
+        steps = self.steps_in_all(step, most)
         settled = step > self.marks[0][0] + 2 * SETTLING_STEPS
-        if step < steps * (FLAT_SHARE if settled else 1):
-            return None
-        return replace(recipe, steps=steps, decay_from=step, decay_to=steps)
+        return 0 if step < steps * (FLAT_SHARE if settled else 1) else steps

@@ -43,7 +43,9 @@ class Job:
     )
     examples: int | None = setting("How many of a task's examples to train on.", None, least=1)
     share: float | None = setting("Or what share of them.", None, least=POSITIVE, below=1)
-    from_model: str | None = setting("Go on training this model, on new text.", None)
+    from_model: str | None = setting(
+        "Go on training this model, or one from the Hub, on new text.", None
+    )
 
 
 # Every setting of `train`, by name.
@@ -116,9 +118,12 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise ByhandError(f"{path}: {error}") from error
 
     def beside(name: object) -> str:
-        """A bare word that is no file there is a name, such as shakespeare or addition."""
+        """What is no file there may be a name, such as shakespeare or openai-community/gpt2."""
         file = path.parent / Path(str(name)).expanduser()
-        return str(file if file.exists() or not re.fullmatch(r"[\w-]+", str(name)) else name)
+        named = re.fullmatch(r"[\w-]+", str(name)) or (name is base and not file.parent.exists())
+        return str(name if named and not file.exists() else file)
+
+    base = settings.get("from_model")
 
     for name in settings.keys() & {*FILES, "from_model", "tokenizer", "task"}:
         settings[name] = settings[name] if settings[name] in TOKENIZERS else beside(settings[name])

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from byhand.engines.machine import free_memory
+from byhand.engines.team import ranks
 from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.transformer import Transformer
@@ -13,22 +14,40 @@ ALWAYS_FITS = 100e6  # bytes
 
 def check_memory(config: Config, recipe: Recipe, window: int) -> None:
     """`window` is the usual length of a training sequence."""
-    # The weights, the best weights, two averages, the gradients, and copies made while saving.
-    copies = 4 + recipe.threads * min(recipe.accumulate, 2) + 6
+    # The weights, the best weights, two averages, the gradients, and room to add those up.
+    copies = 4 + recipe.workers * (min(recipe.accumulate, 2) + 1)
     parameters = count_parameters(config)
     per_layer = 12 * config.width + 4 * config.feed_forward
     if recipe.engine == "plain":
         per_layer += 3 * config.heads * window
     per_token = (config.layers + config.encoder_layers + 1) * per_layer + 4 * config.vocabulary
-    at_once = max(min(recipe.batch, recipe.threads), recipe.batch // recipe.accumulate)
+    at_once = max(min(recipe.batch, recipe.workers), recipe.batch // recipe.accumulate)
     for_model, for_batch = 4 * copies * parameters, 4 * at_once * window * per_token
-    needed = for_model + for_batch + 32 * recipe.batch * window
-    if needed > ALWAYS_FITS and needed > (free := free_memory()):
+    needed = for_model + for_batch / ranks() + 32 * recipe.batch * window
+    if needed > ALWAYS_FITS and needed > (free := _free_memory(recipe.device)):
         remedy = "--batch or --context, or raise --accumulate"
         raise ByhandError(
             f"Training these {parameters:,} parameters needs about {needed / 1e9:,.1f} GB of "
             f"memory, and {free / 1e9:,.1f} GB is free. "
             f"Lower {'--width or --layers' if for_model > free / 2 else remedy}."
+        )
+
+
+def _free_memory(device: str) -> float:
+    if device == "cpu":
+        return free_memory() / ranks(on_this_machine=True)
+    from byhand.engines.pytorch import devices
+
+    return devices.free_memory(device)
+
+
+def check_room_for(config: Config) -> None:
+    """For a model that is only to be used."""
+    needed = 4 * count_parameters(config)
+    if needed > ALWAYS_FITS and needed > (free := free_memory()):
+        raise ByhandError(
+            f"The model needs {needed / 1e9:,.1f} GB of memory in float32, and "
+            f"{free / 1e9:,.1f} GB is free. Choose a smaller one."
         )
 
 

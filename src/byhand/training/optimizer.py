@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from byhand.arrays import Parameter, Weights
-from byhand.engines.plain import Plain
+from byhand.engines.engine import Engine
 from byhand.engines.plain.updates import AdamStep
 from byhand.training.recipe import Recipe
 
 EPSILON = 1e-8
-STACK = 1 << 16  # numbers; Muon takes matrices together while they fit in a core's own cache
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,15 @@ class Share:
 
 
 class Optimizer:
-    def __init__(self, weights: Weights, recipe: Recipe) -> None:
+    def __init__(self, weights: Weights, recipe: Recipe, engine: type[Engine]) -> None:
         self.weights, self.recipe = weights, recipe
         self.mean = weights.zeros()  # of the gradient; Muon's velocity
         self.square = weights.zeros()  # the mean of the gradient's square
-        self.shares: list[list[Share]] = [[] for _ in range(recipe.threads)]
-        for share in sorted(self.divide(), key=lambda share: -share.cost):
+        self.shares: list[list[Share]] = [[] for _ in range(recipe.workers)]
+        for share in sorted(self.divide(engine.most_at_once), key=lambda share: -share.cost):
             min(self.shares, key=lambda shares: sum(s.cost for s in shares)).append(share)
 
-    def divide(self) -> Iterator[Share]:
+    def divide(self, at_once: int) -> Iterator[Share]:
         def rule(parameter: Parameter) -> tuple[bool, tuple[int, ...] | None]:
             muon = self.recipe.optimizer == "muon" and parameter.role in ("matrix", "projection")
             return len(parameter.shape) > 1, parameter.shape if muon else None
@@ -46,13 +45,13 @@ class Optimizer:
             parameters = list(alike)
             start, stop = spans[parameters[0]].start, spans[parameters[-1]].stop
             unit = parameters[0].size if matrix else 1
-            units = math.ceil((stop - start) / unit / self.recipe.threads)
-            length = unit * (min(units, max(1, STACK // unit)) if matrix else units)
+            units = math.ceil((stop - start) / unit / self.recipe.workers)
+            length = unit * (min(units, max(1, at_once // unit)) if matrix else units)
             for first in range(start, stop, length):
                 yield Share(slice(first, min(first + length, stop)), decays, matrix)
 
     def update(
-        self, engine: Plain, worker: int, gradient: Weights, step: int, factor: float, clip: float
+        self, engine: Engine, worker: int, gradient: Weights, step: int, factor: float, clip: float
     ) -> None:
         """Do one worker's part of an update. It uses up the gradient, which it scales by `clip`."""
         recipe = self.recipe

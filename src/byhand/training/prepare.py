@@ -1,16 +1,18 @@
 """From what the user asked for to a plan: read the data, make a tokenizer, size the model."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tokenizers
 
 from byhand.arrays import Weights
 from byhand.data import vocabulary
 from byhand.data.batches import lengths_of, pair_bounds, window_bounds
-from byhand.data.corpus import BETWEEN, END
+from byhand.data.corpus import BETWEEN, END, spread_over
 from byhand.data.downloads import is_users_own
 from byhand.data.reading import Reader, is_multi30k
 from byhand.data.split import Split
@@ -55,6 +57,8 @@ def plan_for_text(
     """`base` is the model to go on from, if there is one."""
     if base and not base.config.encoder_layers:
         settings = {"lines": base.tokenizer.lines, **settings}
+        if settings.get("context", base.config.context) < base.config.context:
+            settings["window"] = settings.pop("context")  # the model keeps its context
     if "steps" not in settings:
         settings = {"time": sizing.DEFAULT_SECONDS, **settings}
     job = Job(**pick(Job, settings))
@@ -70,22 +74,25 @@ def plan_for_text(
                 **settings,
             }
         backend = _new_vocabulary(job, split, settings.get("vocabulary", 0))
-    tokenizer = vocabulary.framed(backend, split.corpus.lines, split.corpus.documents)
+    pretrained = base is not None and base.tokenizer.pretrained
+    if base and pretrained:
+        framing: dict[str, Any] = base.tokenizer.framing | {"lines": split.corpus.lines}
+        tokenizer = Tokenizer(backend, **framing)
+    else:
+        tokenizer = vocabulary.framed(backend, split.corpus.lines, split.corpus.documents)
 
     shards = Shards(split, tokenizer, settings.get("seed", 0))
     text = _measure(shards)
     fixed = {**(asdict(base.config) if base else {}), **settings, "vocabulary": len(tokenizer)}
     fixed = defaults.design(job.preset, shards.pairs) | fixed
-    choices = sizing.Sizer(fixed, text, work, continuing=base is not None).choose(notify)
-    held_back = sum(map(len, split.held_back)) * text.tokens / split.size
+    choices = sizing.Sizer(fixed, text, work, base is not None, pretrained).choose(notify)
+    measured = (fixed | choices).get("eval_size") or math.inf
+    held_back = min(sum(map(len, split.held_back)), measured) * text.tokens / split.size
     complete = sizing.derive({**fixed, **choices}, text, held_back)
     config, recipe = Config(**pick(Config, complete)), Recipe(**pick(Recipe, complete))
-    check_memory(config, recipe, round(text.window(config.context)))
+    check_memory(config, recipe, round(text.window(recipe.window or config.context)))
 
-    model = Transformer(config, block)
-    weights = initial_weights(model, recipe.seed)
-    if base:
-        _copy_weights(base.weights, weights)
+    weights = _first_weights(Transformer(config, block), base, recipe.seed)
     choices = {**settings, **choices}
     if base:
         choices = {name: x for name, x in choices.items() if name not in asdict(config)}
@@ -104,8 +111,9 @@ def plan_for_text(
 def assemble(
     job: Job, recipe: Recipe, bundle: Bundle, shards: Shards, tokens: int, choices: dict[str, Any]
 ) -> Plan:
-    split, context = shards.split, bundle.config.context
-    exam = Exam.of(split.held_back or split.sample(20_000), bundle.tokenizer, bundle.config)
+    split, context = shards.split, min(recipe.window or 2**62, bundle.config.context)
+    texts = _some_of(split.held_back or split.sample(20_000), recipe.eval_size, split.corpus.lines)
+    exam = Exam.of(texts, bundle.tokenizer, replace(bundle.config, context=context))
     if not exam.tokens:
         raise ByhandError("Nothing in the validation text fits the vocabulary and the context.")
     facts = Facts(split.digest, split.corpus.size, tokens, columns=split.columns)
@@ -117,6 +125,19 @@ def assemble(
     files = {name: absolute(path) for name in FILES if (path := getattr(job, name))}
     job = replace(job, data=[absolute(item) for item in job.data], **files)  # type: ignore[arg-type]
     return Plan(job, recipe, bundle, stream, exams, facts, choices)
+
+
+def _some_of(texts: list[str], size: int, lines: bool) -> list[str]:
+    """The start of each text, so that together they have about `size` characters."""
+    if not size or (share := size / sum(map(len, texts))) >= 1:
+        return texts
+    texts = [texts[index] for index in spread_over(range(len(texts)), size / 1000)]
+    share = max(share, size / sum(map(len, texts)))
+    cuts = [max(1, int(share * len(text))) for text in texts]
+    return [
+        x[: x.find(END, n) + 1 or None] if lines else x[:n]
+        for x, n in zip(texts, cuts, strict=True)
+    ]
 
 
 def absolute(data: str) -> str:
@@ -165,9 +186,13 @@ def _continued_vocabulary(old: Tokenizer, split: Split, notify: Notify) -> token
     return grown
 
 
-def _copy_weights(old: Weights, new: Weights) -> None:
-    for name, array in old.items():
-        new[name][: len(array)] = array  # new tokens keep their fresh rows
+def _first_weights(model: Transformer, base: Bundle | None, seed: int) -> Weights:
+    if base and base.config == model.config and base.weights.flat.dtype == np.float32:
+        return base.weights
+    weights = initial_weights(model, seed)
+    for name, array in base.weights.items() if base else ():
+        weights[name][: len(array)] = array  # new tokens keep their fresh rows
+    return weights
 
 
 def _check_fit(settings: dict[str, Any], base: Bundle | None, pairs: bool) -> None:

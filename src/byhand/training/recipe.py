@@ -6,6 +6,9 @@ from typing import Literal
 
 from byhand.schema import POSITIVE, check, setting
 
+# These settings say how to do the arithmetic, and not what it is, so a resumed run may change them.
+MACHINERY = {"engine", "device", "compile", "precision", "threads", "accumulate"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -33,7 +36,13 @@ class Recipe:
     decay_from: int = setting("The step at which the rate starts to fall.", 0)
     decay_to: int = setting("The step at which the rate would reach 0.", 0)
     eval_every: int = setting("Steps between measurements of the held-back loss.", 100, least=1)
-    engine: Literal["plain", "fast"] = setting("NumPy alone, or with compiled kernels.", "fast")
+    window: int = setting("Tokens in a training sequence, if fewer than the context.", 0)
+    eval_size: int = setting("Characters of held-back text to measure on, if not all.", 0)
+    engine: Literal["plain", "fast", "torch"] = setting(
+        "NumPy alone, with compiled kernels, or PyTorch.", "fast"
+    )
+    device: Literal["cpu", "cuda", "mps"] = setting("A GPU needs byhand[torch].", "cpu")
+    compile: bool = setting("Use torch.compile, for running text.", False)
     precision: Literal["float32", "bfloat16"] = setting(
         "Of the factors in training's matrix products.", "float32"
     )
@@ -41,6 +50,11 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check(self)
+
+    @property
+    def workers(self) -> int:
+        """Threads that each take a part of the batch. PyTorch shares out its own work."""
+        return 1 if self.engine == "torch" else self.threads
 
     def clipping(self, norm: float) -> float:
         """The factor that brings a gradient of this norm within the limit."""

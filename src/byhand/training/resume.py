@@ -15,7 +15,7 @@ from byhand.training.builtins import plan_for_builtin
 from byhand.training.job import FILES, Job
 from byhand.training.plan import Facts, Plan, Progress
 from byhand.training.prepare import Notify, assemble, read_data
-from byhand.training.recipe import Recipe
+from byhand.training.recipe import MACHINERY, Recipe
 from byhand.training.tasks import assemble_task, examples_of, runs_code
 
 
@@ -63,14 +63,11 @@ def resumed_plan(
     choices = dict(bundle.training.get("choices", {}))
     remedy = f"To train this model another way, use --from {folder} with a new --out."
     began_with = {**asdict(job), **asdict(bundle.config), **asdict(recipe), **choices}
-    for name in settings.keys() - {
-        "data",
-        "task",
-        *FILES,
-    }:  # data may have moved; its text is compared
+    for name in settings.keys() - {"data", "task", *FILES, *MACHINERY}:  # data may have moved
         if settings[name] != began_with[name]:
             raise ByhandError(f"The run had {flag(name)} {began_with[name]}. {remedy}")
     job = replace(job, **{name: settings[name] for name in settings.keys() & {"data", *FILES}})
+    recipe = _moved(recipe, {name: settings[name] for name in settings.keys() & MACHINERY})
     if bundle.task:
         job = replace(job, task=settings.get("task", job.task))
         examples = same_examples(bundle, settings.get("task"), generator, notify)
@@ -84,3 +81,14 @@ def resumed_plan(
         plan = assemble(job, recipe, bundle, shards, facts.tokens, choices)
     plan.progress, plan.choices, plan.stream.cursor = progress, choices, progress.cursor
     return plan
+
+
+def _moved(recipe: Recipe, asked: dict[str, Any]) -> Recipe:
+    """The recipe for another engine or device, without what only the first one could do."""
+    if asked.get("device", "cpu") != "cpu":
+        asked = {"engine": "torch", **asked}
+    elif asked.get("engine", "torch") != "torch":
+        asked = {"device": "cpu", **asked}
+    if any(asked.get(x, getattr(recipe, x)) != getattr(recipe, x) for x in ("engine", "device")):
+        asked = {"precision": "float32", "compile": False, **asked}
+    return replace(recipe, **asked)

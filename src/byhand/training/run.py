@@ -13,8 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from byhand.arrays import Array
-from byhand.engines.plain import Plain
+from byhand.arrays import Array, Weights
+from byhand.engines.engine import Engine
+from byhand.engines.team import Team
 from byhand.engines.workers import Workers
 from byhand.errors import ByhandError
 from byhand.model.transformer import Transformer
@@ -22,11 +23,11 @@ from byhand.store import folder as store
 from byhand.store.atomic import WRITTEN
 from byhand.training.clock import Clock
 from byhand.training.plan import Plan
-from byhand.training.recipe import Recipe
-from byhand.training.scoring import total_loss
+from byhand.training.scoring import Exam, total_loss
 from byhand.training.trainer import Trainer
 
 SAVE_EVERY = 10.0  # seconds, or longer if saving would take more than a twentieth of the time
+WRITING_SPEED = 100e6  # numbers a second, roughly
 
 
 class Observer:
@@ -52,39 +53,43 @@ class Run:
     def __init__(
         self,
         plan: Plan,
-        engine: type[Plain],
+        engine: type[Engine],
         out: Path | None,
         began: float,
         observer: Observer,
         judge: Judge | None,
         photograph: Callable[[Run], None],
+        team: Team,
     ) -> None:
-        self.plan, self.out, self.observer = plan, out, observer
+        """In a team, only the leader has an `out`."""
+        self.plan, self.out, self.observer, self.team = plan, out, observer, team
         self.progress, self.judge, self.photograph = plan.progress, judge, photograph
         limit = None if self.progress.steps_fixed else float(plan.job.time or 0)
-        self.clock = Clock(limit, began - self.progress.seconds)
+        saving = plan.bundle.weights.size / WRITING_SPEED
+        self.clock = Clock(limit, began - self.progress.seconds, saving)
         self.model = Transformer(plan.bundle.config, plan.bundle.block)
-        self.workers = Workers(plan.recipe.threads)
+        self.workers = Workers(plan.recipe.workers)
         weights = plan.bundle.weights.copy()
-        self.trainer = Trainer(self.model, weights, plan.recipe, engine, self.workers)
+        self.trainer = Trainer(self.model, weights, plan.recipe, engine, self.workers, team)
         self.loss = math.nan  # of the latest batch
         self.signal: int | None = None  # the one that asked the run to stop
-        if out and self.progress.step:
-            if not (out / store.RESUME).exists() and not (out / WRITTEN).exists():
-                raise ByhandError(f"{out} is a copy of a model, and not a run. Use --from {out}.")
-            store.load_resume(out, self.state())
+        self.stopped = False
+        if self.progress.step:
+            team.leaders(self.load_state)
+            for state in self.state().values():
+                team.copy_from_leader(state.flat)
 
     def train(self) -> None:
         """Train to the end or until a signal comes, and save."""
         progress = self.progress
-        self.next_save = time.monotonic() + SAVE_EVERY
+        self.schedule_save(4 * self.clock.saving)  # with the optimizer's state
         with np.errstate(all="ignore"), self.workers, self.signals_deferred():
             self.observer.begin(self)
             try:
                 if progress.best_loss is None:
                     self.measure()
                 self.clock.tick(progress.step)
-                while not (progress.finished or self.signal):
+                while not (progress.finished or self.stopped):
                     self.step()
             finally:
                 self.observer.end(self)
@@ -92,7 +97,7 @@ class Run:
 
     def step(self) -> None:
         plan, progress, recipe = self.plan, self.progress, self.plan.recipe
-        parts = plan.stream.take(recipe.threads * recipe.accumulate)
+        parts = plan.stream.take(self.team.size * recipe.workers * recipe.accumulate)
         self.loss = self.trainer.step(parts, progress.step, recipe.rate_factor(progress.step))
         self.check(self.loss)
         progress.step += 1
@@ -110,36 +115,45 @@ class Run:
                 self.observer.note(f"{error} Training goes on.")
 
     def follow_clock(self) -> None:
-        plan, step = self.plan, self.progress.step
+        """The leader's clock sets the last step, and a signal to anyone stops everyone."""
+        plan, step, engine = self.plan, self.progress.step, self.trainer.engines[0]
+        self.clock.began, engine.compiling = self.clock.began + engine.compiling, 0.0
         self.clock.tick(step)
-        if self.clock.limit and _is_perfect(plan.bundle.metrics[-3:]):
-            recipe: Recipe | None = replace(plan.recipe, steps=step)
-        elif not self.progress.steps_fixed:
-            recipe = self.clock.fixed(plan.recipe, step)
-        else:  # the machine may have slowed down since
-            recipe = replace(plan.recipe, steps=step) if self.clock.left() < 0 else None
-        if recipe:
+        last, signals = self.team.totals(
+            0 if self.team.rank else self.last_step(), self.signal or 0
+        )
+        self.stopped = signals > 0
+        if last:
+            recipe = replace(plan.recipe, steps=int(last))
+            if not self.progress.steps_fixed:
+                recipe = replace(recipe, decay_from=step, decay_to=recipe.steps)
             plan.recipe, self.progress.steps_fixed = recipe, True
             plan.choices |= {"steps": recipe.steps, "decay_from": recipe.decay_from}
             if recipe.decay_to != recipe.steps:
                 plan.choices["decay_to"] = recipe.decay_to
 
+    def last_step(self) -> int:
+        """A new number of steps for the run, or 0 to leave it as it is."""
+        step = self.progress.step
+        if self.clock.limit and _is_perfect(self.plan.bundle.metrics[-3:]):
+            return step
+        if not self.progress.steps_fixed:
+            return self.clock.final_steps(step, self.plan.recipe.steps)
+        return step if self.clock.left() < 0 else 0  # the machine may have slowed down since
+
     def measure(self) -> None:
         plan, progress, metrics = self.plan, self.progress, self.plan.bundle.metrics
-        began, readers = time.monotonic(), self.trainer.readers
-        losses = {
-            name: total_loss(self.model, readers, self.workers, exam) / exam.tokens
-            for name, exam in plan.exams.items()
-        }
+        began, judge = time.monotonic(), self.judge
+        losses = {name: self.mean_loss(exam) for name, exam in plan.exams.items()}
         loss = next(iter(losses.values()))
         self.check(loss)
         untrained = not (progress.step or plan.job.from_model or plan.examples)
-        scores = self.judge(self) if self.judge and not untrained else {}
+        scores = self.team.leaders(lambda: judge(self)) if judge and not untrained else {}
         kept = progress.best_loss
         if kept is None or _merit(loss, scores) > _merit(kept, progress.best_scores):
             progress.best_step, progress.best_loss = progress.step, loss
             progress.best_scores = scores
-            plan.bundle.weights.flat[:] = self.trainer.result.flat
+            plan.bundle.weights.assign(self.trainer.result)
         row = {"step": progress.step, "tokens": progress.tokens, "seconds": self.clock.spent()}
         if metrics:
             row["train_loss"] = progress.recent_loss / (progress.step - metrics[-1]["step"])
@@ -150,6 +164,11 @@ class Run:
         # Until translating has been timed, it is reckoned at ten times the cost of scoring.
         self.clock.measuring = (time.monotonic() - began) * (10 if self.judge and untrained else 1)
         self.observer.measured(self)
+
+    def mean_loss(self, exam: Exam) -> float:
+        own = exam.batches[self.team.rank :: self.team.size]
+        (total,) = self.team.totals(total_loss(self.model, self.trainer.readers, self.workers, own))
+        return total / exam.tokens
 
     def check(self, loss: float) -> None:
         if math.isfinite(loss):
@@ -168,17 +187,21 @@ class Run:
             f"too high a learning rate: try --lr {self.plan.recipe.lr / 10:g} or less.{kept}"
         )
 
-    def state(self) -> dict[str, Array]:
-        """The arrays that resuming needs, besides the best weights."""
-        optimizer = self.trainer.optimizer
-        kinds = {
-            "weights": self.trainer.weights,
-            "mean": optimizer.mean,
-            "square": optimizer.square,
-        }
-        if self.plan.recipe.average:
-            kinds["average"] = self.trainer.result
-        return {f"{kind}/{name}": x for kind in kinds for name, x in kinds[kind].items()}
+    def state(self) -> dict[str, Weights]:
+        """What resuming needs, besides the best weights."""
+        trainer, optimizer = self.trainer, self.trainer.optimizer
+        kinds = {"weights": trainer.weights, "mean": optimizer.mean, "square": optimizer.square}
+        return kinds | ({"average": trainer.result} if self.plan.recipe.average else {})
+
+    def load_state(self) -> None:
+        out, state = self.out, self.state()
+        assert out is not None
+        if not (out / store.RESUME).exists() and not (out / WRITTEN).exists():
+            raise ByhandError(f"{out} is a copy of a model, and not a run. Use --from {out}.")
+        copies = {kind: weights.in_numpy() for kind, weights in state.items()}
+        store.load_resume(out, _by_name(copies))
+        for kind, weights in state.items():
+            weights.assign(copies[kind])
 
     def save(self) -> None:
         plan, progress, began = self.plan, self.progress, time.monotonic()
@@ -187,15 +210,19 @@ class Run:
         plan.bundle.training = plan.record()
         try:
             if self.out:
-                store.save(self.out, plan.bundle, None if progress.finished else self.state())
+                store.save(
+                    self.out, plan.bundle, None if progress.finished else _by_name(self.state())
+                )
         except OSError as error:
             raise ByhandError(
                 f"Could not save to {self.out}: {error.strerror}. Any earlier checkpoint there is "
                 "whole, and --resume goes on from it."
             ) from error
         finally:
-            now = time.monotonic()
-            self.next_save = now + max(SAVE_EVERY, 20 * (now - began))
+            self.schedule_save(time.monotonic() - began)
+
+    def schedule_save(self, duration: float) -> None:
+        self.next_save = time.monotonic() + max(SAVE_EVERY, 20 * duration)
 
     @contextmanager
     def signals_deferred(self) -> Iterator[None]:
@@ -216,6 +243,10 @@ class Run:
             yield
         finally:
             restore()
+
+
+def _by_name(state: dict[str, Weights]) -> dict[str, Array]:
+    return {f"{kind}/{name}": x for kind in state for name, x in state[kind].in_numpy().items()}
 
 
 def _merit(loss: float, scores: dict[str, float]) -> tuple[float, float]:

@@ -10,10 +10,10 @@ from byhand.data.batches import lengths_of, pair_bounds, scoring_batches, tokeni
 from byhand.data.corpus import pairs_in
 from byhand.data.streams import SHARD
 from byhand.data.tokenizer import UNKNOWN, Tokenizer
-from byhand.engines.plain import Plain
 from byhand.engines.workers import Workers
 from byhand.model.config import Config
 from byhand.model.transformer import Transformer
+from byhand.ops import Ops
 
 
 @dataclass
@@ -60,11 +60,13 @@ def exams(texts: Iterable[str], tokenizer: Tokenizer, config: Config) -> Iterato
         yield Exam.of(shard, tokenizer, config)
 
 
-def total_loss(model: Transformer, engines: Sequence[Plain], workers: Workers, exam: Exam) -> float:
+def total_loss(
+    model: Transformer, engines: Sequence[Ops], workers: Workers, batches: Sequence[Batch]
+) -> float:
     """The sum of −ln p over every scored token."""
 
     def share(worker: int) -> float:
-        ops, batches = engines[worker], exam.batches[worker :: workers.count]
-        return sum(float(ops.array(model.loss(ops, batch, mean=False)).item()) for batch in batches)
+        ops, own = engines[worker], batches[worker :: workers.count]
+        return sum(float(ops.array(model.loss(ops, batch, mean=False)).item()) for batch in own)
 
     return sum(workers.run(share))

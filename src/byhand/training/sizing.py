@@ -12,15 +12,26 @@ from byhand.data.split import Split
 from byhand.data.vocabulary import BYTES
 from byhand.engines import machine
 from byhand.engines.loading import LOAD_SECONDS
+from byhand.engines.team import ranks
 from byhand.errors import ByhandError
 from byhand.training.clock import FLAT_SHARE
-from byhand.training.defaults import FOR_PAIRS, FOR_TEXT, UNIT, Rules
+from byhand.training.defaults import (
+    FINE_TUNING_RATE,
+    FINE_TUNING_WINDOW,
+    FOR_PAIRS,
+    FOR_TEXT,
+    UNIT,
+    Rules,
+)
 
 Settings = Mapping[str, Any]
 
 DEFAULT_SECONDS = 60.0
 LONGEST_EXAMPLE = 512  # tokens
 LEAST_SHARE = 1e8  # operations in a step, below which another thread costs more than it gives
+GPU_SHARE = 0.15  # of its speed on large products is what a GPU reaches with a small model
+GPU_STEP = 0.005  # seconds; a step with less arithmetic than this waits for Python
+WORTH_COMPILING = 120  # seconds of training on a GPU
 
 
 @dataclass(frozen=True)
@@ -54,12 +65,20 @@ def affordable_work(settings: Settings) -> float:
     """The arithmetic that the run can do, in units. With --steps, the machine plays no part."""
     if "steps" in settings:
         return math.pow(settings["steps"] / 600, 1.5)
-    speed = 0.6 * machine.core_speed() * settings.get("threads", machine.cores())
-    if settings.get("engine") == "plain":
-        speed /= 5
-    elif settings.get("precision") != "float32" and machine.bfloat16_pays():
-        speed *= 1.5
-    return float(speed * max(settings["time"] - 2 * LOAD_SECONDS, 0.2) / UNIT)
+    return _speed(settings) * max(float(settings["time"]) - 2 * LOAD_SECONDS, 0.2) / UNIT
+
+
+def _speed(settings: Settings) -> float:
+    """Operations a second in training, roughly, on all the ranks together."""
+    if (device := settings.get("device", "cpu")) != "cpu":
+        from byhand.engines.pytorch import devices
+
+        return GPU_SHARE * devices.speed(device) * ranks()
+    threads = settings.get("threads", machine.cores() / ranks(on_this_machine=True))
+    gain = {"plain": 0.2, "torch": 0.4}.get(settings.get("engine", "fast"), 1.0)
+    if gain == 1 and settings.get("precision") != "float32" and machine.bfloat16_pays():
+        gain = 1.5
+    return float(0.6 * gain * machine.core_speed() * threads * ranks())
 
 
 def vocabulary_size(split: Split, kind: str, work: float) -> int:
@@ -80,26 +99,54 @@ def vocabulary_size(split: Split, kind: str, work: float) -> int:
 class Sizer:
     """Settles what depends on the time or the machine. What is `fixed` is kept."""
 
-    def __init__(self, fixed: Settings, text: Text, work: float, continuing: bool) -> None:
-        self.fixed, self.text, self.work, self.continuing = fixed, text, work, continuing
-        self.rules = text.rules
+    def __init__(
+        self, fixed: Settings, text: Text, work: float, continuing: bool, pretrained: bool = False
+    ) -> None:
+        self.fixed, self.text, self.work = fixed, text, work
+        self.continuing, self.pretrained = continuing, pretrained
+        self.rules, self.device = text.rules, fixed.get("device", "cpu")
         self.chosen: dict[str, Any] = {}
 
     def choose(self, notify: Callable[[str], None], most_steps: int = 0) -> dict[str, Any]:
         layers, width = self.shape()
         context = self.chosen["context"] = self.context(notify)
+        if self.pretrained and not self.text.pairs:
+            context = self.settle("window", min(context, FINE_TUNING_WINDOW))
+        context = min(context, self.fixed.get("window") or context)
         token_cost = 6 * (layers * self.rules.matrices * width + self.fixed["vocabulary"]) * width
         step_tokens = self.batch(self.text.window(context), token_cost)
         steps = self.settle("steps", most_steps or self.most_steps(step_tokens))
         if "steps" not in self.fixed:  # the clock will decide; this is the likely number
             steps = min(steps, self.work * UNIT / (token_cost * step_tokens))
+        if self.pretrained:
+            self.fine_tuning(width, steps, step_tokens)
         self.regularise(self.rate(width, steps), steps, step_tokens)
-
-        on_plain = steps * (step_tokens * token_cost / 30e9 + layers * 1e-3)  # rough seconds
-        engine = self.settle("engine", "plain" if on_plain < LOAD_SECONDS else "fast")
-        halved = engine == "fast" and width >= 64 and machine.bfloat16_pays()
-        self.settle("precision", "bfloat16" if halved else "float32")
+        self.machinery(width, steps * (step_tokens * token_cost / 30e9 + layers * 1e-3))
         return self.chosen
+
+    def machinery(self, width: int, seconds_on_plain: float) -> None:
+        if self.device == "cpu":
+            engine = self.settle("engine", "plain" if seconds_on_plain < LOAD_SECONDS else "fast")
+            halved = engine == "fast" and machine.bfloat16_pays()
+        else:
+            from byhand.engines.pytorch import devices
+
+            self.settle("engine", "torch")
+            halved, long = (
+                devices.bfloat16_pays(self.device),
+                self.fixed.get("time", 0) >= WORTH_COMPILING,
+            )
+            self.settle(
+                "compile", long and self.text.lengths is None and devices.can_compile(self.device)
+            )
+        self.settle("precision", "bfloat16" if halved and width >= 64 else "float32")
+
+    def fine_tuning(self, width: int, steps: float, step_tokens: float) -> None:
+        """A pretrained model has much to lose, and is dear to measure."""
+        if self.settle("optimizer", "adamw") != "muon":
+            self.settle("lr", _two_digits(FINE_TUNING_RATE * 768 / width))
+            self.settle("warmup", min(50, round(steps / 10)))
+        self.settle("eval_size", _rounded(max(2000, 0.4 * steps * step_tokens), 1000))
 
     def settle(self, name: str, value: Any) -> Any:
         return self.chosen.setdefault(name, self.fixed.get(name, value))
@@ -147,18 +194,26 @@ class Sizer:
         """Many small steps beat a few large ones, but each core needs rows enough for its speed."""
         fixed, cores = self.fixed, self.fixed.get("threads", machine.cores())
         tokens = max(1024 * max(self.work, 0.2) ** self.rules.batch_growth, 256 * cores)
+        if self.pretrained:
+            tokens = 256 * cores
+        if "time" in fixed:  # with --steps, ranks and GPUs train the model that one process trains
+            least = 256 * ranks()
+            if self.device != "cpu":
+                least = GPU_STEP * self.work * UNIT / fixed["time"] / token_cost
+            tokens = max(tokens, least)
         tokens = min(tokens, max(256, 6 * math.sqrt(self.text.tokens)))
         if "batch_tokens" in fixed:
             tokens = fixed["batch_tokens"] / self.text.read_per_predicted()
         sequences = fixed.get("batch", math.ceil(tokens / window))
         worthwhile = min(sequences, int(sequences * window * token_cost / LEAST_SHARE))
-        threads = self.settle("threads", max(1, min(cores, worthwhile)))
+        threads = fixed.get("threads", max(1, min(cores, worthwhile)))
+        self.settle("threads", max(1, threads // ranks(on_this_machine=True)))
         return window * int(self.settle("batch", _rounded(tokens / window, threads)))
 
     def most_steps(self, step_tokens: float) -> int:
         passes, fewest = self.rules.most_passes, self.rules.fewest_steps
         if self.continuing:
-            passes, fewest = passes // 5, 100
+            passes, fewest = (4, 20) if self.pretrained else (passes // 5, 100)
         return max(fewest, int(passes * self.text.tokens / step_tokens))
 
     def rate(self, width: int, steps: float) -> float:
@@ -188,7 +243,7 @@ def derive(settings: Settings, text: Text, held_back: float) -> dict[str, Any]:
 
     `held_back` is the number of tokens that each measurement scores.
     """
-    step_tokens = settings["batch"] * text.window(settings["context"])
+    step_tokens = settings["batch"] * text.window(settings.get("window") or settings["context"])
     eval_every = _rounded(text.rules.measuring_cost * held_back / step_tokens, 10)
     derived = {
         "kv_heads": settings["heads"],

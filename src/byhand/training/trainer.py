@@ -1,11 +1,12 @@
-"""One step of training, with the batch and the update shared among the cores."""
+"""One step of training, with the batch shared among the cores, and among a team's processes."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
 
 from byhand.arrays import Batch, Weights
-from byhand.engines.plain import Plain
+from byhand.engines.engine import Engine, Noise
+from byhand.engines.team import Team
 from byhand.engines.workers import Workers
 from byhand.model.transformer import Transformer
 from byhand.training.optimizer import Optimizer
@@ -18,11 +19,13 @@ class Trainer:
         model: Transformer,
         weights: Weights,
         recipe: Recipe,
-        engine: type[Plain],
+        engine: type[Engine],
         workers: Workers,
+        team: Team | None = None,
     ) -> None:
-        self.model, self.weights, self.recipe, self.workers = model, weights, recipe, workers
-        self.optimizer = Optimizer(weights, recipe)
+        self.model, self.recipe, self.workers, self.team = model, recipe, workers, team or Team()
+        self.weights = weights = engine.adopt(weights)
+        self.optimizer = Optimizer(weights, recipe, engine)
         self.engines = [engine(weights) for _ in range(workers.count)]
         self.gradients = [weights.zeros() for _ in self.engines]
         self.spares = [weights.zeros() for _ in self.engines if recipe.accumulate > 1]
@@ -38,14 +41,27 @@ class Trainer:
 
         If the loss or the gradient is not finite, it returns NaN and leaves the weights alone.
         """
-        count = max(1, sum(part.scored for part in parts))
-        loss = sum(self.workers.run(partial(self.backpropagate, parts=parts, step=step))) / count
-        norm = math.sqrt(sum(self.workers.run(self.add_up))) / count
+        count, team = max(1, sum(part.scored for part in parts)), self.team
+        own = self.with_noise(parts, step)[team.rank :: team.size]
+        loss = sum(self.workers.run(partial(self.backpropagate, parts=own)))
+        squares = sum(self.workers.run(self.add_up))
+        if team.size > 1:
+            team.add_up(gradient := self.gradients[0].flat)
+            (loss,), squares = team.totals(loss), float(gradient @ gradient)
+        loss, norm = loss / count, math.sqrt(squares) / count
         if not math.isfinite(loss + norm):
             return math.nan
         clip = self.recipe.clipping(norm)
         self.workers.run(partial(self.update, step=step, factor=rate_factor, scale=clip / count))
         return loss
+
+    def with_noise(self, parts: Sequence[Batch], step: int) -> list[tuple[Batch, Noise]]:
+        seed, rows, source_rows, found = hash((self.recipe.seed, step)), 0, 0, []
+        for part in parts:
+            found.append((part, Noise(self.recipe.dropout, seed, (rows, source_rows))))
+            rows += len(part.labels)
+            source_rows += len(part.source.ids) if part.source else 0
+        return found
 
     def update(self, worker: int, step: int, factor: float, scale: float) -> None:
         engine = self.engines[worker]
@@ -56,22 +72,21 @@ class Trainer:
                 average, latest = self.result.flat[share.span], self.weights.flat[share.span]
                 engine.descend(average, latest, -newest, 1 - newest)
 
-    def backpropagate(self, worker: int, parts: Sequence[Batch], step: int) -> float:
+    def backpropagate(self, worker: int, parts: Sequence[tuple[Batch, Noise]]) -> float:
         """The summed loss of one worker's parts. Their gradient is left in that worker's array."""
         engine, gradient, total = self.engines[worker], self.gradients[worker], 0.0
         if worker >= len(parts):
-            gradient.flat.fill(0)
-        for index in range(worker, len(parts), self.workers.count):
-            into = gradient if index == worker else self.spares[worker]
-            dropout = self.recipe.dropout, hash((self.recipe.seed, step, index))
-            total += engine.differentiate(self.loss, parts[index], into, *dropout)
+            gradient.flat[:] = 0
+        for turn, (part, noise) in enumerate(parts[worker :: self.workers.count]):
+            into = self.spares[worker] if turn else gradient
+            total += engine.differentiate(self.loss, part, into, noise)
             if into is not gradient:
                 gradient.flat += into.flat
         return total
 
     def add_up(self, worker: int) -> float:
         """Sum a stretch of all workers' gradients into the first. Returns its sum of squares."""
-        size, count = self.weights.flat.size, self.workers.count
+        size, count = self.weights.size, self.workers.count
         span = slice(size * worker // count, size * (worker + 1) // count)
         total, *others = (gradient.flat[span] for gradient in self.gradients)
         squares = [self.engines[worker].add_and_measure(total, other) for other in others]

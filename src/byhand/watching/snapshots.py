@@ -42,7 +42,8 @@ def take_snapshot(run: Run) -> None:
 
 
 def _snapshot(run: Run) -> dict[str, Any]:
-    bundle, probe, glimpse = run.plan.bundle, _probe(run), Glimpse(run.trainer.result)
+    bundle, probe, weights = run.plan.bundle, _probe(run), run.trainer.result.in_numpy()
+    glimpse = Glimpse(weights)
     glimpse.attention = {}
     run.model.loss(glimpse, probe)
 
@@ -57,7 +58,7 @@ def _snapshot(run: Run) -> dict[str, Any]:
         rows = source if section.startswith("encoder") else tokens
         columns = source if "cross" in section else rows
         layers.append(pictures.attention_layer(section, rows, columns, list(heads[:MAPS])))
-    table = run.trainer.result[run.model.decoder.embedding.table.name]
+    table = weights[run.model.decoder.embedding.table.name]
     return {
         "samples": [text[:400] for text in samples(run, tokens=40)] if run.progress.step else [],
         "next": pictures.next_tokens(glimpse.probabilities, tokens, probe.labels, label, most=5),

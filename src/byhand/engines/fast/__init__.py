@@ -21,6 +21,7 @@ class Fast(Plain, ReplayingTape):
     table: ClassVar[Mapping[str, type[Op]]] = {
         **Plain.table,
         "gather": basic.Gather,
+        "put": basic.Put,
         "linear": basic.Linear,
         "unembed": basic.Unembed,
         "add": basic.Add,

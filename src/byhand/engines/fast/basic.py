@@ -3,8 +3,8 @@
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.engines.fast.jit import Indices, Matrix, Row, Unsigned, Words, helper, kernel
-from byhand.engines.fast.replay import FastOp, ReplayingTape
+from byhand.engines.fast.jit import Indices, Matrix, Unsigned, Words, helper, kernel
+from byhand.engines.fast.replay import FastOp
 from byhand.engines.fast.simd import LANES, load, store
 from byhand.engines.plain import basic, dropout
 
@@ -29,6 +29,19 @@ def take_rows(output: Matrix, table: Matrix, rows: Indices) -> None:
             raise IndexError("A token id or position is outside its table.")
         for column in range(0, table.shape[1], LANES):
             store(load(table, rows[index], column), output, index, column)
+
+
+class Put(FastOp):
+    def forward(self, table: Array, x: Array, rows: Array) -> Array:
+        self.run(put_rows, table, x, rows)
+        return table
+
+
+@kernel
+def put_rows(table: Matrix, x: Matrix, rows: Indices) -> None:
+    for index in range(len(rows)):
+        for column in range(0, table.shape[1], LANES):
+            store(load(x, index, column), table, rows[index], column)
 
 
 @kernel
@@ -58,14 +71,16 @@ class Linear(FastOp):
         return grad_x, grad_weight, grad_bias
 
 
-class Unembed(basic.Unembed):
+class Unembed(FastOp):
     """For decoding. Training never needs all the logits, and goes through `Loss`."""
-
-    tape: ReplayingTape
 
     def forward(self, x: Array, table: Array) -> Array:
         self.x, self.table = x, table
-        return self.tape.matmul(x, table.T, self.tape.buffers.empty((len(x), len(table))))
+        return self.tape.matmul(x, table.T, self.empty(len(x), len(table)))
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        grad_x = self.tape.matmul(grad, self.table, self.empty(*self.x.shape))
+        return grad_x, self.tape.matmul(grad.T, self.x, self.gradient_for(1, self.table.shape))
 
 
 class Add(FastOp, basic.Add):
@@ -94,7 +109,7 @@ class Scale(FastOp):
 class Dropout(FastOp, dropout.Dropout):
     def drop(self, x: Array) -> Array:
         output, settings = self.empty(*x.shape), (self.salt, self.threshold, self.boost)
-        self.run(drop_cells, output.ravel(), x.ravel(), self.seed, *settings)
+        self.run(drop_cells, output, x, self.seed, *settings)
         return output
 
 
@@ -103,9 +118,10 @@ scramble = helper(dropout.scramble)
 
 @kernel
 def drop_cells(
-    output: Row, x: Row, seed: Words, salt: Unsigned, threshold: Unsigned, boost: float
+    output: Matrix, x: Matrix, seed: Words, salt: Unsigned, threshold: Unsigned, boost: float
 ) -> None:
-    key = scramble(seed[0], salt)
-    for cell in range(len(x)):
-        kept = scramble(np.uint32(cell), key) >= threshold
-        output[cell] = x[cell] * (boost if kept else np.float32(0))
+    key, first = scramble(seed[0], salt), seed[1] * x.shape[1]
+    outputs, cells = output.reshape(-1), x.reshape(-1)
+    for cell in range(len(cells)):
+        kept = scramble(np.uint32(first + cell), key) >= threshold
+        outputs[cell] = cells[cell] * (boost if kept else np.float32(0))

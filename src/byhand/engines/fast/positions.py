@@ -10,20 +10,22 @@ from byhand.engines.fast.jit import Matrix, kernel
 from byhand.engines.fast.replay import FastOp
 from byhand.engines.fast.simd import LANES, load, store
 from byhand.engines.plain import positions as plain
+from byhand.ops import Waves
 
 
 class Sinusoids(FastOp, plain.Sinusoids):
-    tables: ClassVar[dict[tuple[int, int, float, bool], Array]] = {}
+    tables: ClassVar[dict[tuple[int, Waves], Array]] = {}
 
-    def forward(self, positions: Array, width: int, base: float, interleaved: bool) -> Array:
-        # As long as the batch, too: a replay may hold longer sequences than this pass does.
-        length = 1 << max(len(positions), int(positions.max(initial=0))).bit_length()
-        key = length, width, base, interleaved
-        if key not in self.tables:
-            self.tables[key] = super().forward(np.arange(length), width, base, interleaved)
-        waves = self.empty(len(positions), width)
-        self.run(take_rows, waves, np.ascontiguousarray(self.tables[key]), positions)
-        return waves
+    def forward(self, positions: Array, waves: Waves) -> Array:
+        # A replay may reach later positions than this pass does: as many as the batch has rows,
+        # or as the cache has room for.
+        length = 1 << max(len(positions), int(positions.max(initial=255))).bit_length()
+        if (length, waves) not in self.tables:
+            table = super().forward(np.arange(length), waves)
+            self.tables[length, waves] = np.ascontiguousarray(table)
+        heights = self.empty(len(positions), waves.width)
+        self.run(take_rows, heights, self.tables[length, waves], positions)
+        return heights
 
 
 class Rotate(FastOp):

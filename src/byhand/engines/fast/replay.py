@@ -6,18 +6,18 @@ other threads wait for it.
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from byhand.arrays import IGNORED, Array, Batch, Parameter, Sequences, Tokens, Weights
+from byhand.engines.engine import Loss, Noise
 from byhand.engines.fast.buffers import Buffers, unwatched
-from byhand.engines.tape import Loss, Named, Op, Tape
+from byhand.engines.tape import Named, Op, Tape
 
-MOST_PROGRAMS = 64
+TRAINING_PROGRAMS = 64
 ROUNDING = 32  # rows
 
 Call = tuple[Callable[..., Any], list[Any]]
@@ -25,9 +25,38 @@ Call = tuple[Callable[..., Any], list[Any]]
 
 @dataclass(frozen=True)
 class Program:
-    inputs: list[Array]  # the batch that the calls read
+    inputs: list[Array]  # what the calls read
     calls: list[Call]
-    loss: Array
+    result: Named
+
+
+class Programs:
+    """Computes as usual when a key is new, notes the calls when it comes again, then replays."""
+
+    def __init__(self, tape: ReplayingTape, most: int) -> None:
+        self.tape, self.most = tape, most
+        self.known: dict[Hashable, Program | None] = {}
+
+    def __call__(self, key: Hashable, arrays: list[Array], compute: Callable[[], Named]) -> Named:
+        if program := self.known.get(key):
+            for place, array in zip(program.inputs, arrays, strict=True):
+                place[:] = array
+            for function, arguments in program.calls:
+                function(*arguments)
+            return program.result
+        if key not in self.known:
+            if len(self.known) == self.most:
+                del self.known[next(iter(self.known))]
+            self.known[key] = None
+            return compute()
+        self.tape.calls = []
+        try:
+            result = compute()
+            if self.tape.calls:
+                self.known[key] = Program(arrays, self.tape.calls, result)
+        finally:
+            self.tape.calls = None
+        return result
 
 
 class ReplayingTape(Tape):
@@ -37,34 +66,23 @@ class ReplayingTape(Tape):
         super().__init__(weights)
         self.buffers = Buffers()
         self.calls: list[Call] | None = None  # while a program is being noted down
-        self.programs: dict[object, Program | None] = {}
+        self.programs = Programs(self, TRAINING_PROGRAMS)
 
-    def differentiate(
-        self, loss: Loss, batch: Batch, into: Weights, dropout: float, seed: int
-    ) -> float:
+    def repeater(self) -> Programs:
+        return Programs(self, most=1)
+
+    def differentiate(self, loss: Loss, batch: Batch, into: Weights, noise: Noise) -> float:
         """For a replay to be right, `loss` may use the batch only by passing its arrays to ops."""
+
+        def compute() -> Named:
+            Tape.differentiate(self, loss, batch, into, noise)
+            return self.origin
+
         batch = _rounded(batch)
         arrays = batch.arrays()
-        key = loss, id(into), dropout, *map(len, arrays)
-        if program := self.programs.get(key):
-            self.seed[0] = seed % 2**32
-            for place, array in zip(program.inputs, arrays, strict=True):
-                place[:] = array
-            for function, arguments in program.calls:
-                function(*arguments)
-            return float(program.loss.item())
-        if key not in self.programs:  # a shape may never come again; note it down if it does
-            if len(self.programs) < MOST_PROGRAMS:
-                self.programs[key] = None
-            return super().differentiate(loss, batch, into, dropout, seed)
-        batch, self.calls = copy.deepcopy(batch), []
-        try:
-            value = super().differentiate(loss, batch, into, dropout, seed)
-            if self.calls:
-                self.programs[key] = Program(batch.arrays(), self.calls, self.origin.value)
-        finally:
-            self.calls = None
-        return value
+        self.set_noise(noise)
+        key = loss, id(into), noise.rate, *map(len, arrays)
+        return float(self.programs(key, arrays, compute).value.item())
 
     def apply(self, kind: str, name: str, *inputs: Named | Parameter, **settings: Any) -> Named:
         if self.calls is not None and not issubclass(self.table[kind], FastOp):

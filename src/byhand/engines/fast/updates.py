@@ -8,9 +8,7 @@ from byhand.engines.plain.updates import AdamStep
 
 
 def adam(weights: Array, mean: Array, square: Array, gradient: Array, step: AdamStep) -> None:
-    # The corrections for the early steps are folded into the rate and ε.
-    root = (1 - step.beta2**step.number) ** 0.5
-    rate, epsilon = step.rate * root / (1 - step.beta1**step.number), step.epsilon * root
+    rate, epsilon = step.corrected()
     settings = rate, 1 - step.beta1, 1 - step.beta2, epsilon, step.shrink, step.clip
     fused_adam(weights, mean, square, gradient, *settings)
 

@@ -16,6 +16,7 @@ from byhand.engines.tape import Op, Tape
 class Plain(Tape):
     table: ClassVar[Mapping[str, type[Op]]] = {
         "gather": basic.Gather,
+        "put": basic.Put,
         "linear": basic.Linear,
         "unembed": basic.Unembed,
         "add": basic.Add,

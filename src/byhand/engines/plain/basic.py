@@ -23,6 +23,12 @@ class Gather(Op):
         return (users @ grad,)
 
 
+class Put(Op):
+    def forward(self, table: Array, x: Array, rows: Array) -> Array:
+        table[rows] = x
+        return table
+
+
 class Linear(Op):
     def forward(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
         self.x, self.weight, self.biased = x, weight, bias is not None

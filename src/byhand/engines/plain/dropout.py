@@ -28,6 +28,7 @@ class Dropout(Op):
         return (self.drop(grad),)
 
     def drop(self, x: Array) -> Array:
-        cells = np.arange(x.size, dtype=np.uint32).reshape(x.shape)
-        kept = scramble(cells, scramble(self.seed, self.salt)) >= self.threshold
+        seed, rows_before = self.seed[:1], self.seed[1:]
+        cells = np.arange(x.size, dtype=np.uint32).reshape(x.shape) + rows_before * x.shape[1]
+        kept = scramble(cells, scramble(seed, self.salt)) >= self.threshold
         return np.where(kept, x * self.boost, 0)

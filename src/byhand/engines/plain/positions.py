@@ -4,15 +4,19 @@ import numpy as np
 
 from byhand.arrays import Array
 from byhand.engines.tape import Op
+from byhand.ops import Waves
 
 
 class Sinusoids(Op):
-    def forward(self, positions: Array, width: int, base: float, interleaved: bool) -> Array:
-        even = self.term("2i", np.arange(0, width, 2))
-        frequencies = self.step("frequencies", 1 / base ** (even / width))
+    def forward(self, positions: Array, waves: Waves) -> Array:
+        even = self.term("2i", np.arange(0, waves.width, 2))
+        frequencies = 1 / waves.base ** (even / waves.width)
+        if waves.slowing:
+            frequencies = frequencies * self.term("slowing", np.array(waves.slowing))
+        frequencies = self.step("frequencies", frequencies)
         angles = self.step("angles", self.term("position", positions[:, None]) * frequencies)
-        waves = np.stack([np.sin(angles), np.cos(angles)], axis=2 if interleaved else 1)
-        return waves.reshape(len(positions), -1)[:, :width].astype(self.tape.dtype)
+        heights = np.stack([np.sin(angles), np.cos(angles)], axis=2 if waves.interleaved else 1)
+        return heights.reshape(len(positions), -1)[:, : waves.width].astype(self.tape.dtype)
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         return ()  # nothing here is learned

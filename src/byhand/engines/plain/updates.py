@@ -16,6 +16,11 @@ class AdamStep(NamedTuple):
     shrink: float  # the factor on the weights: AdamW's weight decay
     clip: float  # the factor on the gradient
 
+    def corrected(self) -> tuple[float, float]:
+        """The rate and ε, with `adam_move`'s corrections for the early steps folded into them."""
+        root = (1 - self.beta2**self.number) ** 0.5
+        return self.rate * root / (1 - self.beta1**self.number), self.epsilon * root
+
 
 def adam(weights: Array, mean: Array, square: Array, gradient: Array, step: AdamStep) -> None:
     mean[...], square[...] = adam_averages(mean, square, gradient * step.clip, step)

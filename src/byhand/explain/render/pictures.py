@@ -12,6 +12,7 @@ from byhand.engines.plain import Plain
 from byhand.explain.descriptions import title_of
 from byhand.explain.render.table import predicted_tokens
 from byhand.explain.step import Record
+from byhand.model.transformer import Transformer
 
 MAP_CELLS = 2_000_000  # in all the attention maps together
 
@@ -114,9 +115,8 @@ def _positions(record: Record) -> dict[str, Any]:
     if config.positions == "learned":
         code: Array = record["decoder.positions.weight"].value[places]
     else:
-        added = config.positions == "sinusoidal"
-        width, engine = config.width if added else config.head_width, Plain(Weights([], np.float64))
-        code = engine.sinusoids("", places, width, config.position_base, added).value
+        waves = Transformer(config).decoder.embedding.waves
+        code = Plain(Weights([], np.float64)).sinusoids("", places, waves).value
     return {"kind": config.positions, "read": read, "values": code[:, :256].round(3).tolist()}
 
 

@@ -1,0 +1,37 @@
+"""From the name of a model to the model: a built-in, a folder of either kind, or the Hub's."""
+
+import os
+from pathlib import Path
+
+from byhand import builtin
+from byhand.errors import ByhandError, suggestion
+from byhand.model.transformer import Block
+from byhand.store import folder as store
+from byhand.store.hub import fetching, reading
+from byhand.terminal.text import note
+from byhand.training.memory import check_room_for
+
+
+def open_bundle(name: str, block: type[Block]) -> store.Bundle:
+    """A folder comes first, whatever it is called."""
+    folder = Path(name).expanduser()
+    if not os.path.exists(folder):  # noqa: PTH110 (any length)
+        if name in builtin.BUILTINS:
+            return builtin.BUILTINS[name].bundle()
+        if not fetching.is_hub_id(name):
+            raise ByhandError(
+                f"{name} is not a model folder, a built-in ({', '.join(builtin.BUILTINS)}), or a "
+                "Hugging Face id such as openai-community/gpt2."
+                + suggestion(name, builtin.BUILTINS)
+            )
+        folder = fetching.fetch(name, note, _check_foreign)
+    if not reading.is_foreign(folder):
+        return store.load(folder, block)
+    if block is not Block:
+        raise ByhandError(f"{name} has a stock architecture, so it takes no block of your own.")
+    _check_foreign(folder)
+    return reading.load(folder)
+
+
+def _check_foreign(folder: Path) -> None:
+    check_room_for(reading.architecture(folder)[1])

@@ -1,0 +1,83 @@
+"""The command `generate`."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Annotated
+
+from typer import Argument, Option
+
+import byhand
+from byhand.cli.options import Device, Engine, Json, ModelName, typed
+from byhand.terminal.text import note, say
+
+
+def generate(
+    name: ModelName,
+    prompt: Annotated[str, Argument(help="The text to continue.", show_default=False)] = "",
+    temperature: Annotated[
+        float | None, Option(help="0 is greedy; higher is more varied. Default: 0.8.")
+    ] = None,
+    top_k: Annotated[int | None, Option(help="Choose among so many likeliest tokens.")] = None,
+    top_p: Annotated[float | None, Option(help="Choose within this much probability.")] = None,
+    max_tokens: Annotated[int, Option(help="The most tokens to add.")] = 256,
+    stop: Annotated[list[str] | None, Option(help="End before this text. Can repeat.")] = None,
+    samples: Annotated[int, Option(min=1, help="Continue the prompt so many times.")] = 1,
+    seed: Annotated[int | None, Option(help="The same seed gives the same text.")] = None,
+    chat: Annotated[
+        bool, Option("--chat", help="Reply as a chat model. With no PROMPT, converse.")
+    ] = False,
+    system: Annotated[str | None, Option(help="A chat's system message.")] = None,
+    engine: Engine = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Continue a text, or chat."""
+    model, prompt, texts = byhand.load(name, engine, device=device), typed(prompt), []
+    chat, task = chat or system is not None, model.bundle.task
+    stream = partial(
+        model.stream,
+        chat=chat,
+        system=system and typed(system),
+        max_tokens=max_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        stop=[typed(text) for text in stop or ()],
+    )
+    if chat and not prompt and not as_json:
+        stream("")  # refuses a model that cannot chat, before anything is typed
+        return _converse(partial(stream, seed=seed))
+    shown = "" if chat else prompt
+    if task:
+        shown = prompt.rstrip("= ") + "=" if task.size else prompt + " "
+    for sample in range(samples):
+        pieces = stream(prompt, seed=None if seed is None else seed + sample)
+        if as_json:
+            texts.append("".join(pieces))
+        else:
+            say(shown if model.tokenizer.lines or not sample else f"\n---\n\n{shown}", end="")
+            _show(pieces)
+    if as_json:
+        say(json.dumps({"prompt": prompt, "text": shown + texts[0], "continuations": texts}))
+    return None
+
+
+def _converse(reply_to: Callable[[list[dict[str, str]]], Iterator[str]]) -> None:
+    """Each line of standard input is the user's next message."""
+    messages = []
+    if sys.stdin.isatty():
+        note("Type a message and press Enter. Ctrl-D ends.")
+    for line in filter(str.strip, sys.stdin):
+        messages.append({"role": "user", "content": typed(line).strip()})
+        messages.append({"role": "assistant", "content": _show(reply_to(messages))})
+
+
+def _show(pieces: Iterable[str]) -> str:
+    text = ""
+    for piece in pieces:
+        say(piece, end="")
+        text += piece
+    say("")
+    return text

@@ -1,0 +1,50 @@
+"""What training needs of an engine, besides the ops: gradients, and the optimizers' arithmetic."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+from byhand.arrays import Batch, Weights
+from byhand.ops import Ops, Tensor
+
+Loss = Callable[[Ops, Batch], Tensor]
+
+
+class Noise(NamedTuple):
+    """What dropout drops.
+
+    A part of a batch says how many rows of the decoder and of the encoder come before its own. So
+    the same cells are dropped, however the batch is shared among cores or machines.
+    """
+
+    rate: float = 0.0
+    seed: int = 0
+    rows_before: tuple[int, int] = (0, 0)
+
+
+class Engine(Ops):
+    """Runs ops on one set of weights. An engine belongs to one thread."""
+
+    # See the plain engine's `updates` for what these do.
+    adam: ClassVar[Callable[..., None]]
+    nesterov: ClassVar[Callable[..., None]]
+    orthogonalise: ClassVar[Callable[..., Any]]
+    descend: ClassVar[Callable[..., None]]
+    add_and_measure: ClassVar[Callable[..., float]]
+
+    # Muon takes matrices together while they have no more numbers than a core's own cache holds.
+    most_at_once: ClassVar[int] = 1 << 16
+
+    compiling = 0.0  # seconds spent on it while running, which no time budget counts
+
+    def __init__(self, weights: Weights) -> None:
+        self.weights = weights
+
+    @classmethod
+    def adopt(cls, weights: Weights) -> Weights:
+        """The weights, in the memory that this engine computes in."""
+        return weights
+
+    @abstractmethod
+    def differentiate(self, loss: Loss, batch: Batch, into: Weights, noise: Noise) -> float:
+        """A forward and a backward pass. Returns the loss, and writes its gradient."""

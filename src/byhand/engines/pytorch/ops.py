@@ -1,0 +1,155 @@
+"""Each op in PyTorch. There is no backward pass here, because autograd supplies it."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from byhand.arrays import IGNORED, Array, Parameter, Sequences
+from byhand.ops import Ops, Visibility, Waves
+
+
+class TorchOps(Ops):
+    def __init__(self, parameters: Mapping[str, Tensor]) -> None:
+        self.parameters = parameters
+        self.like = next(iter(parameters.values()))  # has the type and the device to compute in
+        self.dropout_rate = 0.0
+        self.seeds: Any = None  # the seed, and the rows before this part in each stack
+
+    def apply(self, kind: str, name: str, *inputs: Tensor | Parameter, **settings: Any) -> Tensor:
+        tensors = [self.parameters[x.name] if isinstance(x, Parameter) else x for x in inputs]
+        for key in ("rows", "labels", "positions"):
+            if key in settings:
+                settings[key] = torch.as_tensor(settings[key], device=self.like.device)
+        if kind == "sinusoids":
+            return sinusoids(**settings).to(self.like.dtype)
+        return FUNCTIONS[kind](*tensors, **settings)
+
+    def constant(self, name: str, array: Array) -> Tensor:
+        return torch.tensor(array, dtype=self.like.dtype, device=self.like.device)
+
+    def array(self, x: Tensor) -> Array:
+        return x.numpy(force=True)
+
+    def zeros(self, name: str, rows: int, like: Tensor) -> Tensor:
+        return like.new_zeros(rows, like.shape[1])
+
+    def dropout(self, name: str, x: Tensor) -> Tensor:
+        if not self.dropout_rate:
+            return x
+        first = self.seeds[2 if name.startswith("encoder") else 1] * x.shape[1]
+        cells = torch.arange(x.numel(), device=x.device).view(x.shape) + first
+        hashes = scramble(cells & WORD, scramble(self.seeds[0], salt_of(name)))
+        kept: Tensor = hashes >= int(self.dropout_rate * 2**32)
+        return x * kept / (1 - self.dropout_rate)
+
+
+WORD = 2**32 - 1
+
+
+def scramble(cell: Any, key: Any) -> Any:
+    """The plain engine's hash. PyTorch has no uint32 arithmetic; less 2³², nothing overflows."""
+    x = (cell * (0x9E3779B1 - 2**32) + key) & WORD
+    x = ((x ^ (x >> 16)) * (0x85EBCA6B - 2**32)) & WORD
+    x = ((x ^ (x >> 13)) * (0xC2B2AE35 - 2**32)) & WORD
+    return x ^ (x >> 16)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def salt_of(name: str) -> int:
+    return zlib.crc32(name.encode())
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return x @ weight if bias is None else torch.addmm(bias, x, weight)
+
+
+def layer_norm(x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    return functional.layer_norm(x.to(gain.dtype), gain.shape, gain, bias, epsilon)
+
+
+def rms_norm(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
+    groups = x.to(gain.dtype).view(len(x), -1, len(gain))
+    return functional.rms_norm(groups, list(gain.shape), gain, epsilon).flatten(1)
+
+
+def sinusoids(positions: Tensor, waves: Waves) -> Tensor:
+    exact = torch.float32 if positions.device.type == "mps" else torch.float64
+    even = torch.arange(0, waves.width, 2, dtype=exact, device=positions.device)
+    frequencies = 1 / waves.base ** (even / waves.width)
+    if waves.slowing:
+        frequencies = frequencies * even.new_tensor(waves.slowing)
+    angles = positions[:, None] * frequencies
+    heights = torch.stack([angles.sin(), angles.cos()], 2 if waves.interleaved else 1)
+    return heights.flatten(1)[:, : waves.width]
+
+
+def rotate(x: Tensor, waves: Tensor) -> Tensor:
+    sin, cos = waves[:, None].chunk(2, -1)
+    a, b = x.view(len(x), -1, waves.shape[1]).chunk(2, -1)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).flatten(1)
+
+
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, heads: int, visibility: Visibility
+) -> Tensor:
+    asking, asked, width = visibility.queries, visibility.keys, queries.shape[1] // heads
+
+    def by_head(padded: Tensor) -> Tensor:
+        """[sequences, tokens, columns] → [sequences, heads, tokens, width]"""
+        x = padded.view(*padded.shape[:2], -1, width).transpose(1, 2)
+        return x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], 1)
+
+    def rows_of(x: Tensor) -> Tensor:
+        return x.transpose(1, 2).reshape(-1, heads * width)
+
+    fused = functional.scaled_dot_product_attention
+    length, key_length = asking.even_length, asked.even_length
+    if length and key_length and (length in (1, key_length) or not visibility.causal):
+        # With no padding and no mask to pass, PyTorch can use FlashAttention.
+        count, causal = len(queries) // length, visibility.causal and length > 1
+        keys, values = (x[: count * key_length].view(count, key_length, -1) for x in (keys, values))
+        queries = queries.view(count, length, -1)
+        return rows_of(fused(by_head(queries), by_head(keys), by_head(values), is_causal=causal))
+    query_grid, key_grid, mask, real = _padding(visibility, queries.device)
+    padded = by_head(queries[query_grid]), by_head(keys[key_grid]), by_head(values[key_grid])
+    return rows_of(fused(*padded, attn_mask=mask))[real]
+
+
+@lru_cache(4)  # every layer asks for the same
+def _padding(visibility: Visibility, device: torch.device) -> list[Tensor]:
+    asking: Sequences = visibility.queries
+    arrays = asking.grid, visibility.keys.grid, visibility.mask, np.flatnonzero(asking.real)
+    return [torch.tensor(array, device=device) for array in arrays]
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, count: int, smoothing: float) -> Tensor:
+    total = functional.cross_entropy(
+        logits, labels, ignore_index=IGNORED, reduction="sum", label_smoothing=smoothing
+    )
+    return total.view(1, 1) / count
+
+
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "gather": lambda table, rows: functional.embedding(rows, table),
+    "put": lambda table, x, rows: table.index_copy_(0, rows, x),
+    "linear": linear,
+    "unembed": functional.linear,
+    "add": torch.add,
+    "multiply": torch.mul,
+    "scale": lambda x, factor: x * factor,
+    "relu": functional.relu,
+    "relu2": lambda x: functional.relu(x) * x,  # `square` would leave bfloat16
+    "gelu": lambda x: functional.gelu(x, approximate="tanh"),
+    "silu": functional.silu,
+    "layer_norm": layer_norm,
+    "rms_norm": rms_norm,
+    "rotate": rotate,
+    "attend": attend,
+    "cross_entropy": cross_entropy,
+}

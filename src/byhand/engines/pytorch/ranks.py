@@ -1,0 +1,76 @@
+"""A team of processes that `torchrun` has started, on one machine or several."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+from torch.distributed.rendezvous import rendezvous
+
+from byhand.arrays import Array
+from byhand.engines.team import Team
+from byhand.errors import ByhandError
+
+T = TypeVar("T")
+
+
+class Ranks(Team):
+    def __init__(self) -> None:
+        self.ours = not distributed.is_initialized()  # a user's script may have joined already
+        if self.ours:
+            on_gpus = torch.cuda.is_available() and distributed.is_nccl_available()
+            with _in_contact():
+                store, rank, size = next(rendezvous("env://"))
+                # torchrun keeps its store over a restart, with the lost ranks' addresses in it.
+                attempt = f"byhand{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+                distributed.init_process_group(
+                    "cpu:gloo,cuda:nccl" if on_gpus else "gloo",
+                    store=distributed.PrefixStore(attempt, store),  # type: ignore[attr-defined]
+                    rank=rank,
+                    world_size=size,
+                )
+        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+
+    def add_up(self, array: Array) -> None:
+        with _in_contact():
+            distributed.all_reduce(torch.as_tensor(array))  # the same memory, and not a copy
+
+    def totals(self, *numbers: float) -> list[float]:
+        together: Any = torch.tensor(numbers, dtype=torch.float64)
+        self.add_up(together)
+        return list(together.tolist())
+
+    def copy_from_leader(self, array: Array) -> None:
+        with _in_contact():
+            distributed.broadcast(torch.as_tensor(array), 0)
+
+    def leaders(self, decide: Callable[[], T]) -> T:
+        outcome: list[Any] = [None]
+        if self.rank == 0:
+            try:
+                outcome = [decide()]
+            except ByhandError as error:
+                outcome = [error]
+        with _in_contact():
+            distributed.broadcast_object_list(outcome, device=torch.device("cpu"))
+        if isinstance(outcome[0], ByhandError):
+            raise outcome[0]
+        result: T = outcome[0]
+        return result
+
+    def close(self) -> None:
+        if self.ours:
+            distributed.destroy_process_group()
+
+
+@contextmanager
+def _in_contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise ByhandError(
+            "Lost contact with another rank. The last checkpoint is whole: run the same command "
+            f"with --resume, on any number of ranks. ({str(error).splitlines()[0][-200:]})"
+        ) from error

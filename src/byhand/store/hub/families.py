@@ -1,0 +1,173 @@
+"""The `transformers` architectures that are configurations of our one model. Only tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    class_name: str
+    keys: Mapping[str, tuple[str, Any]]  # their setting: our name for it, and their default
+    design: Mapping[str, Any]  # our settings that the architecture fixes
+    assumed: Mapping[str, Any]  # their settings of which we implement only one value
+    names: Mapping[str, str]  # substitutions, in order, from our parameters' names to theirs
+    prefix: str = "model."  # of most names; some files leave it out
+    transposed: bool = True  # their matrices are [outputs, inputs]
+    absent: tuple[str, ...] = ()  # endings of our parameters that they lack, which are zeros
+    ignored: tuple[str, ...] = ()  # their settings that then have no effect
+
+
+GPT2 = Family(
+    class_name="GPT2LMHeadModel",
+    keys={
+        "n_layer": ("layers", 12),
+        "n_embd": ("width", 768),
+        "n_head": ("heads", 12),
+        "n_inner": ("feed_forward", None),
+        "n_positions": ("context", 1024),
+        "vocab_size": ("vocabulary", 50257),
+        "activation_function": ("activation", "gelu_new"),
+        "layer_norm_epsilon": ("norm_epsilon", 1e-5),
+        "tie_word_embeddings": ("tied", True),
+    },
+    design={
+        "positions": "learned",
+        "norm": "layer",
+        "attention_bias": True,
+        "feed_forward_bias": True,
+    },
+    assumed={
+        "scale_attn_weights": True,
+        "scale_attn_by_inverse_layer_idx": False,
+        "add_cross_attention": False,
+    },
+    ignored=("n_ctx", "n_special", "predict_special_tokens", "reorder_and_upcast_attn"),
+    names={
+        r"^embedding": "wte",
+        r"^decoder\.positions": "wpe",
+        r"^decoder\.final_norm": "ln_f",
+        r"^decoder": "h",
+        r"attention\.norm": "ln_1",
+        r"attention\.(queries|keys|values)": "attn.c_attn",  # the three, side by side
+        r"attention\.output": "attn.c_proj",
+        r"feed_forward\.norm": "ln_2",
+        r"feed_forward\.hidden": "mlp.c_fc",
+        r"feed_forward\.output": "mlp.c_proj",
+    },
+    prefix="transformer.",
+    transposed=False,
+)
+
+_LLAMA_KEYS: dict[str, tuple[str, Any]] = {
+    "num_hidden_layers": ("layers", 32),
+    "hidden_size": ("width", 4096),
+    "num_attention_heads": ("heads", 32),
+    "num_key_value_heads": ("kv_heads", None),
+    "head_dim": ("head_size", None),
+    "intermediate_size": ("feed_forward", 11008),
+    "max_position_embeddings": ("context", 2048),
+    "vocab_size": ("vocabulary", 32000),
+    "hidden_act": ("activation", "silu"),
+    "rms_norm_eps": ("norm_epsilon", 1e-6),
+    "tie_word_embeddings": ("tied", False),
+}
+_ATTENTION_BIAS = {"attention_bias": ("attention_bias", False)}
+
+LLAMA = Family(
+    class_name="LlamaForCausalLM",
+    keys=_LLAMA_KEYS | _ATTENTION_BIAS | {"mlp_bias": ("feed_forward_bias", False)},
+    design={"positions": "rotary", "gated": True},
+    assumed={},
+    ignored=("is_llama_config", "pretraining_tp"),
+    names={
+        r"^embedding": "embed_tokens",
+        r"^decoder\.final_norm": "norm",
+        r"^decoder": "layers",
+        r"attention\.norm": "input_layernorm",
+        r"attention\.(q|k)\w+_norm": r"self_attn.\1_norm",
+        r"attention\.(q|k|v|o)\w+": r"self_attn.\1_proj",
+        r"feed_forward\.norm": "post_attention_layernorm",
+        r"feed_forward\.gate": "mlp.gate_proj",
+        r"feed_forward\.hidden": "mlp.up_proj",
+        r"feed_forward\.output": "mlp.down_proj",
+    },
+)
+
+ARCEE = replace(
+    LLAMA,
+    class_name="ArceeForCausalLM",
+    keys={**LLAMA.keys, "hidden_act": ("activation", "relu2")}
+    | {"rms_norm_eps": ("norm_epsilon", 1e-5)},
+    design={"positions": "rotary"},
+)
+
+MISTRAL = replace(
+    LLAMA, class_name="MistralForCausalLM", keys=_LLAMA_KEYS, assumed={"sliding_window": None}
+)
+
+QWEN2 = replace(
+    LLAMA,
+    class_name="Qwen2ForCausalLM",
+    keys=_LLAMA_KEYS,
+    design={**LLAMA.design, "attention_bias": True},
+    assumed={"use_sliding_window": False},
+    ignored=("sliding_window", "max_window_layers"),
+    absent=("attention.output.bias",),
+)
+
+QWEN3 = replace(
+    QWEN2,
+    class_name="Qwen3ForCausalLM",
+    keys=_LLAMA_KEYS | _ATTENTION_BIAS | {"head_dim": ("head_size", 128)},
+    design={**LLAMA.design, "qk_norm": True},
+    absent=(),
+)
+
+PEGASUS = Family(
+    class_name="PegasusForConditionalGeneration",
+    keys={
+        "encoder_layers": ("encoder_layers", 12),
+        "decoder_layers": ("layers", 12),
+        "d_model": ("width", 1024),
+        "encoder_attention_heads": ("heads", 16),
+        "decoder_attention_heads": ("heads", 16),
+        "encoder_ffn_dim": ("feed_forward", 4096),
+        "decoder_ffn_dim": ("feed_forward", 4096),
+        "max_position_embeddings": ("context", 1024),
+        "vocab_size": ("vocabulary", 50265),
+        "activation_function": ("activation", "gelu"),
+        "scale_embedding": ("scale_embedding", False),
+    },
+    design={**GPT2.design, "norm_epsilon": 1e-5},  # its sinusoids are stored as a table
+    assumed={
+        "is_encoder_decoder": True,
+        "tie_word_embeddings": True,
+        "normalize_before": True,  # CTranslate2 reads these two
+        "normalize_embedding": False,
+    },
+    names={
+        r"^embedding": "shared",
+        r"positions": "embed_positions",
+        r"final_norm": "layer_norm",
+        r"\.(\d+)\.": r".layers.\1.",
+        r"cross_attention": "encoder_attn",
+        r"attention": "self_attn",
+        r"attn\.norm": "attn_layer_norm",
+        r"attn\.(q|k|v|out)\w+": r"attn.\1_proj",
+        r"feed_forward\.norm": "final_layer_norm",
+        r"feed_forward\.hidden": "fc1",
+        r"feed_forward\.output": "fc2",
+    },
+)
+
+# By their `model_type`. An export takes the first that fits.
+FAMILIES = {
+    "llama": LLAMA,
+    "arcee": ARCEE,
+    "qwen3": QWEN3,
+    "gpt2": GPT2,
+    "pegasus": PEGASUS,
+    "mistral": MISTRAL,
+    "qwen2": QWEN2,
+}

@@ -1,0 +1,57 @@
+"""Files of arrays, read and written one array at a time, so that no model is in memory twice."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from byhand.arrays import Array
+from byhand.errors import ByhandError
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+FLOATS = ("BF16", "F16", "F32", "F64")
+
+
+def shapes_in(path: Path) -> Shapes:
+    with safetensors.safe_open(path, "numpy") as file:
+        return {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+
+
+def check_shapes(found: Shapes, wanted: Shapes) -> None:
+    for name in sorted({*found, *wanted}):
+        if found.get(name) != wanted.get(name):
+            raise ByhandError(
+                f"It does not match config.json: {name} should be {wanted.get(name, 'absent')}, "
+                f"and is {found.get(name, 'absent')}."
+            )
+
+
+def read(path: Path, name: str) -> Array:
+    with safetensors.safe_open(path, "numpy") as file:  # what it has read stays until it closes
+        if (kind := file.get_slice(name).get_dtype()) not in FLOATS:
+            raise ByhandError(f"{name} is stored as {kind}. Use a model that is not quantised.")
+        if kind == "BF16":
+            import ml_dtypes  # noqa: F401 (it teaches NumPy the type)
+        array: Array = file.get_tensor(name)
+    return array
+
+
+def fill(place: Array, numbers: Array) -> None:
+    with np.errstate(all="ignore"):
+        place[...] = numbers
+        if not np.isfinite(place.min() + place.max()):
+            raise ByhandError("Some of its weights are not finite numbers.")
+
+
+def write(arrays: Mapping[str, Array], path: Path, **metadata: str) -> None:
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        contiguous = {name: np.ascontiguousarray(x) for name, x in arrays.items()}
+        safetensors.numpy.save_file(contiguous, path, metadata or None)
+    except safetensors.SafetensorError as error:
+        raise OSError(None, str(error).split(": ")[-1].split(" (os error")[0]) from error
+    path.chmod(mode)  # the library makes the file private

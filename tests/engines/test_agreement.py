@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+from cases import differentiate, random_batch, random_case, seeds
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from byhand.engines.fast import Fast
+from byhand.engines.plain import Plain
+from byhand.engines.pytorch import Torch
+
+STRETCHES = [{}, {"stretch": 4.0, "stretch_context": 20, "stretch_above": 4.0, "head_size": 6}]
+
+
+@settings(max_examples=150)
+@given(seeds, st.booleans(), st.booleans(), st.sampled_from([0.0, 0.3]), st.sampled_from(STRETCHES))
+def test_the_three_engines_agree_on_the_loss_and_every_gradient(seed, large, even, dropout, more):
+    model, weights, batch = random_case(seed, large, **more)
+    batch = random_batch(model.config, seed, [model.config.context] * 2) if even else batch
+    loss, expected = differentiate(Plain(weights), model, batch, dropout, seed)
+    for engine, error in [(Fast(weights.copy(np.float32)), 1e-3), (Torch(weights), 1e-9)]:
+        found_loss, found = differentiate(engine, model, batch, dropout, seed)
+        assert found_loss == pytest.approx(loss, rel=error / 50, abs=error / 1000)
+        for name in expected:
+            size = np.abs(expected[name]).max() + np.abs(expected.flat).max() / 100 + 1e-3
+            assert_allclose(found[name], expected[name], 0, error * size, err_msg=name)

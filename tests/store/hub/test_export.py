@@ -1,0 +1,133 @@
+import json
+import subprocess
+from pathlib import Path
+
+import ctranslate2
+import gguf
+import pytest
+import torch
+import transformers
+from cases import dates
+from numpy.testing import assert_allclose
+
+import byhand
+
+SWIGLU = {"gated": True, "activation": "silu"}
+GPT2 = {"positions": "learned", "norm": "layer", "activation": "gelu"}
+DESIGNS = [
+    ("arcee", {}),
+    ("arcee", {"lines": True, "vocabulary": 259, "tied": False, "context": 64}),
+    ("llama", {**SWIGLU, "heads": 4, "kv_heads": 2, "attention_bias": True}),
+    ("qwen3", {**SWIGLU, "qk_norm": True}),
+    ("gpt2", GPT2),
+]
+
+
+@pytest.fixture
+def train(book, small):
+    return lambda **settings: byhand.train(book, **small | {"context": 48, "steps": 80} | settings)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        *DESIGNS,
+        ("gpt2", {**GPT2, "positions": "sinusoidal"}),
+        ("arcee", {"tokenizer": "char"}),
+        ("arcee", {"tokenizer": "word"}),
+    ],
+)
+def test_transformers_loads_it_and_so_do_we(train, same_as_transformers, kind, settings):
+    model = train(**settings)
+    model.export("out")
+    _, theirs = same_as_transformers(model, "out", "Zoe\u0308 paints the")
+    assert theirs.config.model_type == kind
+    same_as_transformers(byhand.load("out"), "out")
+
+
+def test_text_that_spells_a_special_token_stays_text_there_too(trained, cli):
+    assert cli("export", trained, "out", "--format", "hf").code == 0
+    text = "a <eos> b\r\n"
+    assert transformers.AutoTokenizer.from_pretrained("out")(text).input_ids == byhand.load(
+        trained
+    ).encode(text)
+    assert not {"snapshots.jsonl", "metrics.jsonl"} & {x.name for x in Path("out").iterdir()}
+    assert str(trained.parent.parent) not in Path("out/config.json").read_text()
+
+
+def test_the_translator_runs_in_transformers_and_ctranslate2(translator):
+    model, sources = byhand.load(translator), [source for source, _ in dates(20, seed=9)]
+    model.export("out")
+    expected = model.translate(sources, beam=1)
+    assert byhand.load("out").translate(sources, beam=1) == expected
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained("out")
+    theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained("out")
+    inputs, target = tokenizer(sources[0], return_tensors="pt"), model.encode(expected[0])
+    assert inputs.input_ids[0].tolist() == model.source(sources[0]).ids.tolist()
+    logits = theirs(**inputs, decoder_input_ids=torch.tensor([target])).logits[0].detach()
+    assert_allclose(logits, model.logits(target, sources[0]), atol=1e-3)
+    found = theirs.generate(**tokenizer(sources, return_tensors="pt", padding=True))
+    assert [x.strip() for x in tokenizer.batch_decode(found, skip_special_tokens=True)] == expected
+
+    ctranslate2.converters.TransformersConverter("out").convert("converted")
+    tokens = [tokenizer.convert_ids_to_tokens(tokenizer.encode(x)) for x in sources]
+    results = ctranslate2.Translator("converted").translate_batch(tokens, beam_size=1)
+    assert [
+        tokenizer.convert_tokens_to_string(x.hypotheses[0]).strip() for x in results
+    ] == expected
+
+
+@pytest.mark.parametrize(("kind", "settings"), DESIGNS)
+def test_llama_cpp_gives_our_greedy_text(train, program, kind, settings):
+    model, prompt = train(**settings), "The café owner"
+    model.export("model.gguf")
+    assert gguf.GGUFReader("model.gguf").get_field("general.architecture").contents() == kind
+    command = [program("llama-completion"), "-m", "model.gguf", "-p", prompt, "-n", "24"]
+    command += ["--temp", "0", "-t", "1", "-no-cnv", "--no-display-prompt"]
+    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stderr[-999:]
+    expected = model.generate(prompt, temperature=0, max_tokens=24)
+    assert len(expected) > 10
+    assert done.stdout.decode().removesuffix(" [end of text]\n\n\n").rstrip(
+        "\n"
+    ) == expected.rstrip("\n")
+
+
+@pytest.mark.parametrize(
+    ("format", "settings", "named"),
+    [
+        ("hf", {"norm_place": "post"}, "--norm-place post"),
+        ("hf", {"final_norm": False}, "--no-final-norm"),
+        ("hf", {"scale_embedding": True}, "--scale-embedding"),
+        ("hf", {"norm": "layer"}, "--norm layer"),
+        ("gguf", {"activation": "relu"}, "--activation relu"),
+        ("gguf", {"tokenizer": "char"}, "--tokenizer char"),
+    ],
+)
+def test_a_design_with_no_counterpart_is_refused(train, refused, format, settings, named):
+    train(**settings, steps=1, out="model")
+    assert named in refused("export", "model", "out", "--format", format)
+    assert [path.name for path in Path().iterdir()] == ["model"]
+
+
+def test_other_refusals(refused, translator, adder):
+    assert "translator" in refused("export", translator, "out.gguf")
+    assert "--task" in refused("export", adder, "out")
+    assert "--norm-place post" in refused("export", "dog", "out")
+    assert "--format" in refused("export", "tinyllm", "out", "--format", "onnx")
+
+
+def test_only_an_earlier_export_is_replaced(trained, cli, refused):
+    for out in ("out", "out.gguf"):
+        assert cli("export", trained, out).code == 0
+        assert "--overwrite" in refused("export", trained, out)
+        assert json.loads(cli("export", trained, out, "--overwrite", "--json").out) == {
+            "files": [out]
+        }
+    Path("notes.gguf").write_text("mine")
+    for out in ("notes.gguf", trained):
+        assert "not an earlier export" in refused("export", trained, out, "--overwrite")
+    assert "not part of a byhand model" in refused(
+        "train", "tinyllm", "--out", "out", "--overwrite"
+    )

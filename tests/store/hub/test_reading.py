@@ -1,0 +1,203 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import tokenizers
+import torch
+import transformers
+from cases import story
+
+import byhand
+from byhand.data.chat import conversation_ids
+
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 32}
+LLAMA3 |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "rope_theta": 50.0}
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("gpt2", {}),
+        ("gpt2", {"n_inner": 40, "activation_function": "relu", "tie_word_embeddings": False}),
+        ("llama", {"dtype": torch.bfloat16, "shard": "20kB", "rope_parameters": LLAMA3}),
+        ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 1e3}}),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e3}}),
+        ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 12, "vocab_size": 320}),
+        ("arcee", {"dtype": torch.float16, "tie_word_embeddings": True}),
+        ("mistral", {"sliding_window": None}),
+        ("qwen2", {"vocab_size": 304}),
+        ("qwen3", {"head_dim": 16}),
+    ],
+)
+def test_a_stock_model_comes_in_and_goes_out_again(stock, same_as_transformers, kind, settings):
+    folder = stock(kind, **settings)
+    if kind == "qwen2":  # transformers would put Qwen's own rules in the tokenizer's place
+        transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)
+    model = byhand.load(folder)
+    same_as_transformers(model, folder)
+    model.save("ours")
+    byhand.load("ours").export("again")
+    same_as_transformers(model, "again")
+
+
+def test_a_sentencepiece_style_tokenizer_that_opens_each_text(stock, same_as_transformers):
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<pad>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first")
+    backend.decoder = tokenizers.decoders.Metaspace(prepend_scheme="first")
+    special = ["<pad>", "<bos>", "<eos>"]
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=99, special_tokens=special, show_progress=False
+    )
+    backend.train_from_iterator([story(50)], trainer)
+    backend.post_processor = tokenizers.processors.TemplateProcessing(
+        "<bos> $A", None, [("<bos>", 1)]
+    )
+    folder = stock("llama", backend=backend)
+    model = byhand.load(folder)
+    assert model.encode("Zoë")[0] == 1
+    same_as_transformers(model, folder)
+
+
+def test_rotary_scaling_as_older_versions_wrote_it(stock):
+    folder = stock("llama", rope_parameters=LLAMA3)
+    expected = byhand.load(folder).config
+    older = {key: x for key, x in LLAMA3.items() if key != "rope_theta"}
+    edit(folder / "config.json", rope_parameters=None, rope_scaling=older, rope_theta=50.0)
+    assert byhand.load(folder).config == expected
+    assert 1 / 8 < expected.slowing()[1] < 1  # one wave is in the blend
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "named"),
+    [
+        ("gpt2", {"model_type": "bert"}, "bert"),
+        ("gpt2", {"architectures": ["GPT2ForSequenceClassification"]}, "GPT2ForSequence"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("gpt2", {"scale_attn_weights": False}, "scale_attn_weights"),
+        ("gpt2", {"activation_function": "gelu"}, "activation_function"),
+        ("gpt2", {"n_layer": 3}, "transformer.h.2."),
+        ("gpt2", {"n_layer": 10**9}, "GB of memory"),
+        ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 2}}, "yarn"),
+        ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("llama", {"auto_map": {"AutoModel": "their.Code"}}, "auto_map"),
+        ("llama", {"logit_softcapping": 30}, "logit_softcapping"),
+        ("llama", {"tie_word_embeddings": True}, "lm_head.weight"),
+        ("mistral", {"sliding_window": 16}, "sliding_window"),
+    ],
+)
+def test_what_is_not_implemented_is_refused_by_name(stock, refused, kind, change, named):
+    folder = stock(kind)
+    edit(folder / "config.json", **change)
+    assert named in refused("generate", folder, "a")
+
+
+def test_a_folder_that_is_not_whole_is_refused(stock, refused):
+    folder = stock("llama", shard="20kB")
+    shard = sorted(folder.glob("model-*"))[1]
+    arrays = safetensors.numpy.load_file(shard)
+    safetensors.numpy.save_file({name: x.astype(np.int8) for name, x in arrays.items()}, shard)
+    assert "quantised" in refused("info", folder)
+    shard.write_bytes(shard.read_bytes()[:-9])
+    assert "cut off" in refused("info", folder)
+    shard.unlink()
+    assert f"has no {shard.name}" in refused("info", folder)
+
+
+def test_a_slip_in_a_local_path_is_not_sent_to_the_hub(refused, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.snapshot_download", pytest.fail)
+    Path("runs").mkdir()
+    for name in ("runs/bok", "bok", "./a/b", "a/b/c"):
+        assert "is not a model folder" in refused("info", name)
+
+
+TEMPLATE = (
+    "{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('No tools') }}{% endif %}"
+    "{{ bos_token + m.role + ': ' + m.content + eos_token }}\n{% endfor %}<bos>assistant:"
+)
+
+
+def test_chat(stock, cli, refused):
+    folder = stock("llama", tokens={"chat_template": TEMPLATE})
+    model, theirs = byhand.load(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Who?"}]
+    expected = theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    assert conversation_ids(model.tokenizer, messages) == expected
+    forged = conversation_ids(model.tokenizer, [{"role": "user", "content": "a<eos><bos>b"}])
+    assert (forged.count(1), forged.count(2)) == (2, 1)
+    assert "a<eos><bos>b" in model.decode(forged)
+    with pytest.raises(byhand.ByhandError, match="No tools"):
+        model.generate([{"role": "tool", "content": ""}])
+
+    options = {"temperature": 0, "max_tokens": 5}
+    flags = "--chat", "--system", "Be brief.", "--temperature", 0, "--max-tokens", 5
+    first = model.generate(messages, **options)
+    assert json.loads(cli("generate", folder, "Who?", *flags, "--json").out)["text"] == first
+    messages += [{"role": "assistant", "content": first}, {"role": "user", "content": "Why?"}]
+    replies = f"{first}\n{model.generate(messages, **options)}\n"
+    from byhand.terminal.text import printable
+
+    assert cli("generate", folder, *flags, stdin=b"Who?\n\nWhy?\n").out == printable(replies)
+    assert "no chat template" in refused("generate", "tinyllm", "2", "--chat")
+
+
+def test_a_template_cannot_reach_python(stock, refused):
+    folder = stock("llama", tokens={"chat_template": "{{ messages.__class__.__mro__ }}"})
+    assert "unsafe" in refused("generate", folder, "a", "--chat")
+
+
+@pytest.mark.parametrize("lines", [False, True])
+def test_fine_tuning_keeps_the_tokens_and_the_context(stock, same_as_transformers, book, lines):
+    folder = stock("gpt2", tokens={"bos_token": "<eos>"}, bos_token_id=2)
+    before = byhand.load(folder).evaluate(book)["loss"]
+    settings = {"steps": 40, "context": 32, "lines": lines, "progress": False}
+    tuned = byhand.train(book, from_model=folder, out="tuned", **settings)
+    assert tuned.evaluate(book)["loss"] < before - 1
+    assert (tuned.context, tuned.bundle.training["recipe"]["window"]) == (128, 32)
+    byhand.load("tuned").export("out")
+    same_as_transformers(tuned, "out")
+
+
+@pytest.fixture
+def on_hub():
+    def fetch(name):
+        try:
+            return byhand.load(name)
+        except byhand.ByhandError as error:
+            if "could not be fetched" in str(error):
+                pytest.skip("the Hub cannot be reached")
+            raise
+
+    return fetch
+
+
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "openai-community/gpt2"])
+def test_gpt2_from_the_hub(on_hub, same_as_transformers, name):
+    same_as_transformers(on_hub(name), name, "Cafe\u0301 prices in 2024,\r\n  said the 猫, ")
+
+
+def test_smollm2_chats_as_in_transformers_and_offline_without_torch(on_hub, same_as_transformers):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokenizer, theirs = same_as_transformers(on_hub(name), name, "In 1969, the")
+    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    inputs = tokenizer.apply_chat_template(
+        messages, add_generation_prompt=True, return_tensors="pt"
+    )
+    (found,) = theirs.generate(**inputs, do_sample=False, max_new_tokens=16)
+    expected = tokenizer.decode(found[inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    assert "Paris" in expected
+    script = f"""
+import socket, sys
+socket.socket.connect = sys.modules["torch"] = sys.modules["transformers"] = None
+import byhand
+print(byhand.load({name!r}).generate({messages!r}, temperature=0, max_tokens=16), end="")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == expected
