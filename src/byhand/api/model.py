@@ -72,12 +72,19 @@ class Model:
     ) -> None:
         self.bundle, self.name, self.device = bundle, name, device or "cpu"
         self.engine = engine if self.device == "cpu" else "torch"
-        self.config, self.weights, self.tokenizer = bundle.config, bundle.weights, bundle.tokenizer
+        self.config, self.tokenizer = bundle.config, bundle.tokenizer
         self.transformer = Transformer(bundle.config, bundle.block)
         self.examples: Examples | None = None  # of its task, if it has just been trained
 
     def __repr__(self) -> str:
-        return f"<byhand.Model {self.name}: {self.weights.flat.size:,} parameters>"
+        return f"<byhand.Model {self.name}: {self.bundle.weights.size:,} parameters>"
+
+    @property
+    def weights(self) -> Weights:
+        """The parameters, by name. A model that came in bfloat16 is float32 from here on."""
+        if self.bundle.weights.flat.dtype.name == "bfloat16":
+            self.bundle.weights = self.bundle.weights.copy(np.float32)
+        return self.bundle.weights
 
     @property
     def context(self) -> int:
@@ -273,11 +280,11 @@ class Model:
         """The architecture, the parameters and how the model was trained, as JSON's types."""
         return {
             "name": self.name,
-            "parameters": self.weights.flat.size,
+            "parameters": self.bundle.weights.size,
             "architecture": asdict(self.config),
             "tokenizer": {"kind": self.tokenizer.kind, **self.tokenizer.framing},
             "task": self.bundle.task and asdict(self.bundle.task),
-            "shapes": {name: list(array.shape) for name, array in self.weights.items()},
+            "shapes": {name: list(array.shape) for name, array in self.bundle.weights.items()},
             "training": self.bundle.training,
         }
 
@@ -285,7 +292,7 @@ class Model:
         """Write a copy, without the run's snapshots, which quote a few tokens of its data."""
         folder = Path(out).expanduser()
         with claim(folder, overwrite):
-            store.save(folder, dataclasses.replace(self.bundle, snapshots=[]))
+            store.save(folder, dataclasses.replace(self.bundle, weights=self.weights, snapshots=[]))
 
     def prompt(self, text: str) -> Tokens:
         """A task's prompt, as the model reads it."""
@@ -308,12 +315,15 @@ class Model:
 
     def ops(self, tokens: int = 0, passes: int = 1) -> Engine:
         """An engine for a job of so many tokens, read in so many passes through the model."""
-        size, layers = self.weights.flat.size, self.config.layers + self.config.encoder_layers
+        size, layers = self.bundle.weights.size, self.config.layers + self.config.encoder_layers
         on_plain = tokens * size / 20e9 + passes * layers * 100e-6  # rough seconds
-        name = self.engine or ("plain" if size < 10_000 else quickest_engine(on_plain))
+        halved = self.bundle.weights.flat.dtype.name == "bfloat16"  # only the fast engine reads it
+        quickest = "fast" if halved else "plain" if size < 10_000 else quickest_engine(on_plain)
+        name = self.engine or quickest
         engine, _ = load_engine(name, note, device=self.device)
-        exact = name == "plain" or self.weights.flat.dtype == np.float32
-        return engine(self.weights if exact else self.weights.copy(np.float32))
+        weights = self.bundle.weights if name == "fast" else self.weights
+        exact = name == "plain" or weights.flat.dtype != np.float64
+        return engine(weights if exact else weights.copy(np.float32))
 
     def engines(self, tokens: int, passes: int = 1, large: bool = True) -> list[Engine]:
         """One for each core, if the job is large. PyTorch shares out its own work."""

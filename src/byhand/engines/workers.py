@@ -12,9 +12,17 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from byhand.engines.machine import cores
+
 Result = TypeVar("Result")
 
 blas = cache(ThreadpoolController)  # finding the libraries takes milliseconds
+
+
+def threads_allowed() -> int:
+    """The cores, or as few as BLAS has been told to use."""
+    libraries = blas().select(user_api="blas").info()
+    return min([cores(), *(library["num_threads"] for library in libraries)])
 
 
 class Workers:

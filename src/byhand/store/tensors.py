@@ -1,11 +1,12 @@
 """Files of arrays, read and written one array at a time, so that no model is in memory twice."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from numpy.typing import DTypeLike
 
 from byhand.arrays import Array
 from byhand.errors import ByhandError
@@ -29,12 +30,27 @@ def check_shapes(found: Shapes, wanted: Shapes) -> None:
             )
 
 
+def narrowest_type(paths: Iterable[Path]) -> DTypeLike:
+    """bfloat16 if every array in the files is that, and otherwise float32."""
+    for path in paths:
+        with safetensors.safe_open(path, "numpy") as file:
+            if {file.get_slice(name).get_dtype() for name in file.keys()} != {"BF16"}:  # noqa: SIM118
+                return np.float32
+    return _bfloat16()
+
+
+def _bfloat16() -> DTypeLike:
+    from ml_dtypes import bfloat16  # importing it also teaches NumPy the type
+
+    return np.dtype(bfloat16)
+
+
 def read(path: Path, name: str) -> Array:
     with safetensors.safe_open(path, "numpy") as file:  # what it has read stays until it closes
         if (kind := file.get_slice(name).get_dtype()) not in FLOATS:
             raise ByhandError(f"{name} is stored as {kind}. Use a model that is not quantised.")
         if kind == "BF16":
-            import ml_dtypes  # noqa: F401 (it teaches NumPy the type)
+            _bfloat16()
         array: Array = file.get_tensor(name)
     return array
 
@@ -42,7 +58,7 @@ def read(path: Path, name: str) -> Array:
 def fill(place: Array, numbers: Array) -> None:
     with np.errstate(all="ignore"):
         place[...] = numbers
-        if not np.isfinite(place.min() + place.max()):
+        if not np.isfinite(place).all():
             raise ByhandError("Some of its weights are not finite numbers.")
 
 

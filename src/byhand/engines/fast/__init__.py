@@ -5,9 +5,13 @@ the compiled kernels, or compiles them the first time.
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import ClassVar
 
-from byhand.arrays import Array, Parameter
+import numpy as np
+
+from byhand.arrays import Array, Parameter, Weights
+from byhand.engines.fast.one_row import WORTH_SHARING, Crew, row_times
 from byhand.engines.fast import activations, basic, positions, updates
 from byhand.engines.fast.attention import Attend
 from byhand.engines.fast.norms import Norm
@@ -44,6 +48,49 @@ class Fast(Plain, ReplayingTape):
     nesterov = staticmethod(updates.nesterov)
     descend = staticmethod(updates.descend)
     add_and_measure = staticmethod(updates.add_and_measure)
+
+    def __init__(self, weights: Weights) -> None:
+        """Weights may also be stored in bfloat16, if they are not to learn. Sums are the same."""
+        if weights.flat.dtype.name not in ("float32", "bfloat16"):
+            raise TypeError(f"The fast engine needs float32 weights, not {weights.flat.dtype}.")
+        super().__init__(weights)
+        self.dtype, self.arrays = np.dtype(np.float32), weights.arrays
+        if weights.flat.dtype != np.float32:
+            self.arrays = {
+                name: x.view(np.uint16) if x.ndim > 1 else x.astype(np.float32)
+                for name, x in weights.items()
+            }
+
+    def parameter(self, parameter: Parameter) -> Array:
+        return self.arrays[parameter.name]
+
+    @cached_property
+    def crew(self) -> Crew:
+        return Crew()
+
+    def matmul(self, left: Array, right: Array, output: Array, add: bool = False) -> Array:
+        flipped = not right.flags.c_contiguous
+        stored = right.T if flipped else right
+        if len(left) == 1 and not self.learning:
+            arguments = output[0], left[0], stored, flipped
+            if stored.size < WORTH_SHARING:
+                self.run(row_times, *arguments)
+            else:
+                sums = self.buffers.empty((self.crew.size, stored.shape[1]))
+                self.run(self.crew.multiply, *arguments, sums)
+            return output
+        stored, product = self.widened(stored), self.buffers.empty(output.shape) if add else output
+        self.run(np.matmul, left, stored.T if flipped else stored, product)
+        if add:
+            self.run(np.add, output, product, output)
+        return output
+
+    def widened(self, matrix: Array) -> Array:
+        if matrix.dtype == np.float32:
+            return matrix
+        wide = self.buffers.empty(matrix.shape)
+        self.run(basic.take_rows, wide, matrix, np.arange(len(matrix)))
+        return wide
 
     def loss(
         self, x: Named, table: Parameter, labels: Array, count: int, smoothing: float

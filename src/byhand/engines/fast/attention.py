@@ -9,16 +9,18 @@ import numpy as np
 
 from byhand.arrays import Array
 from byhand.engines.fast.jit import Indices, Matrix, helper, kernel
+from byhand.engines.fast.one_query import attend_once
 from byhand.engines.fast.replay import FastOp
 from byhand.engines.fast.scratch import (
     clear,
     copy_in,
     copy_out,
+    most,
     product,
     scratch,
     transpose,
 )
-from byhand.engines.fast.simd import LANES, choose, exp, load, maximum, spread, store, sum_of
+from byhand.engines.fast.simd import LANES, choose, exp, load, maximum, spread, store
 from byhand.engines.fast.tile import TILE_COLUMNS as BLOCK
 from byhand.engines.fast.tile import TILE_ROWS
 from byhand.ops import Visibility
@@ -32,7 +34,10 @@ class Attend(FastOp):
         layout = asking.starts, asking.lengths, asked.starts, asked.lengths
         self.arguments = queries, keys, values, *layout, heads, visibility.causal
         output = self.empty(*queries.shape)
-        self.run(attend, output, *self.arguments)
+        if not self.tape.learning and len(queries) == len(asking):  # a block would be nearly empty
+            self.run(attend_once, output, queries, keys, values, *layout[2:], heads)
+        else:
+            self.run(attend, output, *self.arguments)
         return output
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
@@ -80,46 +85,6 @@ def softmax_backward(
     clear(grad, seen, seen + -seen % TILE_ROWS)
 
 
-@helper
-def attend_once(
-    query: Matrix,
-    chances: Matrix,
-    keys: Matrix,
-    values: Matrix,
-    start: int,
-    count: int,
-    left: int,
-    width: int,
-) -> None:
-    """Replace a single query by its output. In decoding, a block would be nearly all empty."""
-    largest, totals = np.float32(-np.inf), spread(0)
-    for key in range(count):
-        products = spread(0)
-        for column in range(0, width, LANES):
-            products += load(query, 0, column) * load(keys, start + key, left + column)
-        chances[0, key] = sum_of(products)
-        largest = max(largest, chances[0, key])
-    scale = np.float32(1 / np.sqrt(width))
-    for key in range(0, count, LANES):
-        numerators = choose(count - key, exp((load(chances, 0, key) - largest) * scale), 0)
-        store(numerators, chances, 0, key)
-        totals += numerators
-    total = sum_of(totals) if count else np.float32(1)
-    for column in range(0, width, LANES):
-        mixed = spread(0)
-        for key in range(count):
-            mixed += load(values, start + key, left + column) * chances[0, key]
-        store(mixed / total, query, 0, column)
-
-
-@helper
-def most(lengths: Indices) -> int:
-    longest = 0
-    for length in lengths:
-        longest = max(longest, length)
-    return longest
-
-
 @kernel
 def attend(
     output: Matrix,
@@ -137,21 +102,11 @@ def attend(
     longest = most(key_lengths)
     head_keys, head_values = scratch(longest, width), scratch(longest, width)
     block, queries_t = scratch(BLOCK, width), scratch(width, BLOCK)
-    weights, chances = scratch(longest, BLOCK), scratch(1, longest)
+    weights = scratch(longest, BLOCK)
     clear(output, query_starts[-1] + query_lengths[-1], len(output))  # rows of no sequence
     for sequence in range(len(query_starts)):
         asking, asked = query_lengths[sequence], key_lengths[sequence]
         for head in range(heads):
-            if asking == 1:
-                row, start, left = (
-                    query_starts[sequence],
-                    key_starts[sequence],
-                    head // group * width,
-                )
-                copy_in(block, queries, row, 1, head, width)
-                attend_once(block, chances, keys, values, start, asked, left, width)
-                copy_out(block, output, row, 1, head, width)
-                continue
             if head % group == 0:
                 copy_in(head_keys, keys, key_starts[sequence], asked, head // group, width)
                 copy_in(head_values, values, key_starts[sequence], asked, head // group, width)

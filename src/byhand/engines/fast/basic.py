@@ -3,7 +3,7 @@
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.engines.fast.jit import Indices, Matrix, Unsigned, Words, helper, kernel
+from byhand.engines.fast.jit import Indices, Matrix, Stored, Unsigned, Words, helper, kernel
 from byhand.engines.fast.replay import FastOp
 from byhand.engines.fast.simd import LANES, load, store
 from byhand.engines.plain import basic, dropout
@@ -23,7 +23,7 @@ class Gather(FastOp):
 
 
 @kernel
-def take_rows(output: Matrix, table: Matrix, rows: Indices) -> None:
+def take_rows(output: Matrix, table: Stored, rows: Indices) -> None:
     for index in range(len(rows)):
         if not 0 <= rows[index] < len(table):
             raise IndexError("A token id or position is outside its table.")

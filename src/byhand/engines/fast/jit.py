@@ -1,6 +1,7 @@
 """How kernels are compiled: once, from their annotations, and cached on disk where possible."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Annotated, Any, TypeVar, cast
 
 import numba
@@ -9,6 +10,7 @@ from byhand.arrays import Array
 
 Row = Annotated[Array, numba.float32[::1]]
 Matrix = Annotated[Array, numba.float32[:, ::1]]
+Stored = Annotated[Array, numba.float32[:, ::1], numba.uint16[:, ::1]]  # float32 or bfloat16
 Indices = Annotated[Array, numba.int64[::1]]
 Words = Annotated[Array, numba.uint32[::1]]
 Unsigned = Annotated[Any, numba.uint32]
@@ -30,11 +32,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It runs without the GIL. `float` means float32."""
     hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
-    signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
+    signatures = list(product(*([_SCALARS[x]] if x in _SCALARS else x.__metadata__ for x in hints)))
     try:
-        return cast(Function, numba.njit([signature], cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(signatures, cache=True, **_OPTIONS)(function))
     except (RuntimeError, OSError):  # nowhere to write the cache
-        return cast(Function, numba.njit([signature], **_OPTIONS)(function))
+        return cast(Function, numba.njit(signatures, **_OPTIONS)(function))
 
 
 def helper(function: Function) -> Function:

@@ -6,6 +6,7 @@ other threads wait for it.
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -61,8 +62,6 @@ class Programs:
 
 class ReplayingTape(Tape):
     def __init__(self, weights: Weights) -> None:
-        if weights.flat.dtype != np.float32:
-            raise TypeError(f"The fast engine needs float32 weights, not {weights.flat.dtype}.")
         super().__init__(weights)
         self.buffers = Buffers()
         self.calls: list[Call] | None = None  # while a program is being noted down
@@ -99,13 +98,13 @@ class ReplayingTape(Tape):
             kept = [unwatched(x) if isinstance(x, np.ndarray) else x for x in arguments]
             self.calls.append((function, kept))
 
+    @abstractmethod
     def matmul(self, left: Array, right: Array, output: Array, add: bool = False) -> Array:
         """output = left @ right, or += if `add`."""
-        product = self.buffers.empty(output.shape) if add else output
-        self.run(np.matmul, left, right, product)
-        if add:
-            self.run(np.add, output, product, output)
-        return output
+
+    @abstractmethod
+    def widened(self, matrix: Array) -> Array:
+        """In float32, however it is stored."""
 
     def receive(self, name: str, sender: Op, grad: Array) -> None:
         if name in self.grads:

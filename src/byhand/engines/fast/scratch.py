@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from byhand.engines.fast.jit import Matrix, helper
+from byhand.engines.fast.jit import Indices, Matrix, helper
 from byhand.engines.fast.simd import LANES, choose, load, spread, store, transpose_square
 from byhand.engines.fast.tile import TILE_COLUMNS, TILE_ROWS, narrow_tile, tile
 
@@ -59,3 +59,11 @@ def clear(x: Matrix, start: int, stop: int) -> None:
     for row in range(start, stop):
         for column in range(0, x.shape[1], LANES):
             store(spread(0), x, row, column)
+
+
+@helper
+def most(lengths: Indices) -> int:
+    longest = 0
+    for length in lengths:
+        longest = max(longest, length)
+    return longest

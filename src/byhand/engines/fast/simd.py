@@ -31,7 +31,7 @@ extending.register_model(type(_vector))(
 )
 
 
-def _instruction(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def instruction(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a function that writes LLVM code callable from kernels.
 
     It gets a builder and its arguments: arrays as Numba's structures, whole numbers as int64 and
@@ -84,8 +84,8 @@ def _address(builder: Any, array: Any, index: tuple[Any, ...]) -> tuple[Any, Any
     """A pointer to array[index], and how many numbers are left in that row."""
     width = cgutils.unpack_tuple(builder, array.shape)[-1]
     offset = index[0] if len(index) == 1 else builder.add(builder.mul(index[0], width), index[1])
-    pointer = builder.bitcast(builder.gep(array.data, [offset]), _FLOATS.as_pointer())
-    return pointer, builder.sub(width, index[-1])
+    kind = ir.VectorType(array.data.type.pointee, LANES)
+    return builder.bitcast(builder.gep(array.data, [offset]), kind.as_pointer()), builder.sub(width, index[-1])
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
@@ -93,23 +93,40 @@ def _first_lanes(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", lanes, broadcast(builder, builder.trunc(count, _INT)))
 
 
-@_instruction(_vector)
-def load(builder: Any, array: Any, *index: Any) -> Vector:
-    """load(array, row, column): the numbers from there on, with zeros past the end of the row."""
+def _load(builder: Any, array: Any, *index: Any) -> Vector:
     pointer, left = _address(builder, array, index)
-    loaded = cgutils.alloca_once(builder, _FLOATS)
+    kind = pointer.type.pointee
+    name, size = ("f32", 4) if kind == _FLOATS else ("i16", 2)
+    loaded = cgutils.alloca_once(builder, kind)
     with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), True) as (whole, part):
         with whole:
-            builder.store(builder.load(pointer, align=4), loaded)
+            builder.store(builder.load(pointer, align=size), loaded)
         with part:
-            arguments = pointer, _INT(4), _first_lanes(builder, left), _FLOATS(None)
-            builder.store(
-                call_llvm(builder, f"masked.load.v{LANES}f32.p0", _FLOATS, *arguments), loaded
-            )
-    return builder.load(loaded)
+            arguments = pointer, _INT(size), _first_lanes(builder, left), kind(None)
+            builder.store(call_llvm(builder, f"masked.load.v{LANES}{name}.p0", kind, *arguments), loaded)
+    if kind == _FLOATS:
+        return builder.load(loaded)
+    return builder.bitcast(builder.shl(builder.zext(builder.load(loaded), _INTS), _INTS(16)), _FLOATS)
 
 
-@_instruction(types.none)
+@instruction(_vector)
+def load(builder: Any, array: Any, *index: Any) -> Vector:
+    """load(array, row, column): the numbers from there on, with zeros past the end of the row.
+
+    An array of uint16 holds bfloat16: the upper half of each float32.
+    """
+    return _load(builder, array, *index)
+
+
+@instruction(_vector)
+def stream(builder: Any, array: Any, *index: Any) -> Vector:
+    """`load`, and ask the memory for what comes a kilobyte later."""
+    here = builder.bitcast(_address(builder, array, index)[0], cgutils.voidptr_t)
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), builder.gep(here, [_INT(1024)]), *map(_INT, (0, 3, 1)))
+    return _load(builder, array, *index)
+
+
+@instruction(types.none)
 def store(builder: Any, value: Any, array: Any, *index: Any) -> None:
     """store(vector, array, row, column): write the lanes that fit in the row."""
     pointer, left = _address(builder, array, index)
@@ -121,7 +138,7 @@ def store(builder: Any, value: Any, array: Any, *index: Any) -> None:
             call_llvm(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
 
 
-@_instruction(types.none)
+@instruction(types.none)
 def transpose_square(
     builder: Any, output: Any, to_row: Any, to_column: Any, x: Any, row: Any, column: Any
 ) -> None:
@@ -143,25 +160,25 @@ def transpose_square(
         builder.store(vector, place, align=4)
 
 
-@_instruction(_vector)
+@instruction(_vector)
 def spread(builder: Any, value: Any) -> Vector:
     """The same number in every lane."""
     return _floats(builder, value)
 
 
-@_instruction(_vector)
+@instruction(_vector)
 def choose(builder: Any, count: Any, first: Any, rest: Any) -> Vector:
     """The first `count` lanes from one vector or number, and the rest from another."""
     lanes = _first_lanes(builder, count)
     return builder.select(lanes, _floats(builder, first), _floats(builder, rest))
 
 
-@_instruction(_vector)
+@instruction(_vector)
 def maximum(builder: Any, left: Any, right: Any) -> Vector:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-@_instruction(_vector)
+@instruction(_vector)
 def pair_up(builder: Any, first: Any, second: Any) -> Vector:
     """Round two vectors to bfloat16, the upper half of a float32, and put a pair in each lane."""
     low, high = (builder.add(builder.bitcast(x, _INTS), _INTS(0x8000)) for x in (first, second))
@@ -169,18 +186,18 @@ def pair_up(builder: Any, first: Any, second: Any) -> Vector:
     return builder.bitcast(both, _FLOATS)
 
 
-@_instruction(types.float32)
+@instruction(types.float32)
 def sum_of(builder: Any, vector: Any) -> Any:
     name = f"vector.reduce.fadd.v{LANES}f32"
     return call_llvm(builder, name, _FLOAT, _FLOAT(-0.0), vector, fastmath=("reassoc",))
 
 
-@_instruction(types.float32)
+@instruction(types.float32)
 def largest_of(builder: Any, vector: Any) -> Any:
     return call_llvm(builder, f"vector.reduce.fmax.v{LANES}f32", _FLOAT, vector, fastmath=("nnan",))
 
 
-@_instruction(None)
+@instruction(None)
 def exp(builder: Any, x: Any) -> Any:
     """eˣ for a vector or a number, to float32's precision, in instructions that vectorise.
 
@@ -205,11 +222,11 @@ def exp(builder: Any, x: Any) -> Any:
     return builder.select(tiny, number(0.0), builder.fmul(series, two_to_n))
 
 
-def _define(symbols: tuple[Any, ...], instruction: str) -> None:
-    @_instruction(_vector)
+def _define(symbols: tuple[Any, ...], name: str) -> None:
+    @instruction(_vector)
     def apply(builder: Any, left: Any, right: Any) -> Vector:
         operands = _floats(builder, left), _floats(builder, right)
-        return getattr(builder, instruction)(*operands, flags=_FLAGS)
+        return getattr(builder, name)(*operands, flags=_FLAGS)
 
     def choose_implementation(left: Any, right: Any) -> Any:
         return (lambda left, right: apply(left, right)) if _vector in (left, right) else None

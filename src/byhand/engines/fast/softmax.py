@@ -24,7 +24,7 @@ class Loss(FastOp):
     """The output layer and the loss, forward and backward, a few rows at a time."""
 
     def forward(self, x: Array, table: Array, labels: Array, count: int, smoothing: float) -> Array:
-        tape, loss = self.tape, self.empty(1, 1)
+        tape, loss, table = self.tape, self.empty(1, 1), self.tape.widened(table)
         if tape.learning:
             self.grads = self.empty(*x.shape), self.empty(*table.shape)
         pieces = min(-(-len(x) * len(table) // PIECE), -(-len(x) // 256))

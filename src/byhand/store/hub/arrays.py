@@ -50,7 +50,7 @@ def read_weights(family: Family, parameters: list[Parameter], files: list[Path])
         {name: shape for name, shape in shapes.items() if name not in spare},
         {name: _their_shape(family, parts) for name, parts in wanted.items()},
     )
-    weights = Weights(parameters)
+    weights = Weights(parameters, tensors.narrowest_type(files))
     # The largest first, while most of the weights' memory is still untouched.
     for name, parts in sorted(wanted.items(), key=lambda item: -item[1][0].size):
         array = tensors.read(*stored[name])
