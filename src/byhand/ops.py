@@ -136,7 +136,11 @@ class Ops(ABC):
         settings = {"labels": labels, "count": count, "smoothing": smoothing}
         return self.apply("cross_entropy", "loss", self.unembed("logits", x, table), **settings)
 
-    # The key-value cache needs three more. No gradient flows through them.
+    # Decoding needs a few more. No gradient flows through them.
+
+    @abstractmethod
+    def likeliest(self, logits: Tensor, count: int) -> tuple[Array, Array]:
+        """Each row's likeliest tokens, the best first, and their log probabilities."""
 
     @abstractmethod
     def zeros(self, name: str, rows: int, like: Tensor) -> Tensor:

@@ -24,6 +24,6 @@ def test_cached_logits_equal_uncached_for_prompts_of_unequal_length(engine, dtyp
     for most in (config.context - 8, 1, 1, 1, 1, 1, 3):
         new = [list(rng.integers(config.vocabulary, size=rng.integers(most) + 1)) for _ in texts]
         texts = [text + more for text, more in zip(texts, new, strict=True)]
-        cached = model.next_logits(cache, Tokens.pack(new), memory).copy()
+        cached = ops.array(model.next_logits(cache, Tokens.pack(new), memory)).copy()
         whole = ops.array(model.logits(ops, Tokens.pack(texts), memory))
         assert_allclose(cached, whole[np.cumsum(list(map(len, texts))) - 1], error, error)

@@ -66,7 +66,7 @@ class Search:
             read = memory and Memory(memory.states, memory.sequences.only(owners))
             first = memory is None and ids.shape[1] == 1
             logits = model.next_logits(cache, sources if first else latest, read)
-            tokens, chances = likeliest(logits, self.beam)
+            tokens, chances = ops.likeliest(logits, min(self.beam, model.config.vocabulary))
 
             # Rank the candidates within each sentence, and keep as many as it has places.
             parents = np.arange(len(owners)).repeat(tokens.shape[1])
@@ -88,15 +88,3 @@ class Search:
                 places[owners[row]] -= 1
             owners, totals, ids, parents = (x[~done] for x in (owners, totals, ids, parents))
         return [sorted(found, key=lambda x: (not x.complete, -x.score)) for found in finished]
-
-
-def likeliest(logits: Array, count: int) -> tuple[Array, Array]:
-    """Each row's likeliest tokens, and their log probabilities. It uses up the logits."""
-    rows, count = np.arange(len(logits)), min(count, logits.shape[1])
-    logits -= logits.max(1, keepdims=True)
-    normaliser = np.log(np.exp(logits) @ np.ones(logits.shape[1], logits.dtype))
-    tokens, chances = np.empty((len(rows), count), np.int64), np.empty((len(rows), count))
-    for rank in range(count):  # for a narrow beam, quicker than a partial sort
-        tokens[:, rank] = best = logits.argmax(1)
-        chances[:, rank], logits[rows, best] = logits[rows, best] - normaliser, -np.inf
-    return tokens, chances

@@ -34,7 +34,7 @@ class Window:
             new, self.ids, self.cache = [*self.ids, *new][-kept:], [], Cache(self.ops, 1)
         self.ids += new
         tokens = Tokens(np.array(new, np.int64), ONE if len(new) == 1 else Sequences([len(new)]))
-        row: Array = self.model.next_logits(self.cache, tokens)[0]
+        row: Array = self.ops.array(self.model.next_logits(self.cache, tokens))[0]
         return row
 
 

@@ -40,7 +40,7 @@ class Translator:
         engines: Sequence[Ops],
         workers: Workers,
         search: Search,
-        at_once: int = 256,  # hypotheses
+        at_once: int = 400,  # hypotheses
     ) -> None:
         self.model, self.bundle, self.search = model, bundle, search
         self.engines, self.workers, self.at_once = engines, workers, at_once

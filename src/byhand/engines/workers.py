@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import math
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -15,6 +16,8 @@ from threadpoolctl import ThreadpoolController
 from byhand.engines.machine import cores
 
 Result = TypeVar("Result")
+
+WORTH_WAKING = 200_000  # numbers; fewer are done before another thread is awake
 
 blas = cache(ThreadpoolController)  # finding the libraries takes milliseconds
 
@@ -53,8 +56,10 @@ class Workers:
     def __exit__(self, *exception: object) -> None:
         self.stack.close()
 
-    def run(self, job: Callable[[int], Result]) -> list[Result]:
-        """[job(0), job(1), …], computed at the same time."""
+    def run(self, job: Callable[[int], Result], work: float = math.inf) -> list[Result]:
+        """[job(0), job(1), …], at the same time. `work` is about how many numbers they go over."""
+        if work < WORTH_WAKING:
+            return [job(worker) for worker in range(self.count)]
         for jobs in self.jobs:
             jobs.put(job)
         outcomes = [_attempt(job, 0), *(results.get() for results in self.results)]

@@ -51,7 +51,7 @@ class Transformer(Layer):
         """[tokens, vocabulary]"""
         return ops.unembed("logits", self.decoder(ops, tokens, memory), self.output)
 
-    def next_logits(self, cache: Cache, tokens: Tokens, memory: Memory | None = None) -> Array:
+    def next_logits(self, cache: Cache, tokens: Tokens, memory: Memory | None = None) -> Tensor:
         """[sequences, vocabulary]: what follows these tokens, after those in the cache."""
         ops, new = cache.ops, tokens.sequences
 
@@ -61,7 +61,7 @@ class Transformer(Layer):
                 x = ops.gather("last", x, new.starts + new.lengths - 1)
             return ops.unembed("logits", x, self.output)
 
-        return ops.array(cache.read(tokens, memory.sequences if memory else new, compute))
+        return cache.read(tokens, memory.sequences if memory else new, compute)
 
 
 class Stack(Layer):

@@ -34,6 +34,7 @@ class Optimizer:
         self.shares: list[list[Share]] = [[] for _ in range(recipe.workers)]
         for share in sorted(self.divide(engine.most_at_once), key=lambda share: -share.cost):
             min(self.shares, key=lambda shares: sum(s.cost for s in shares)).append(share)
+        self.cost = sum(share.cost for shares in self.shares for share in shares)
 
     def divide(self, at_once: int) -> Iterator[Share]:
         def rule(parameter: Parameter) -> tuple[bool, tuple[int, ...] | None]:

@@ -44,7 +44,7 @@ class Trainer:
         count, team = max(1, sum(part.scored for part in parts)), self.team
         own = self.with_noise(parts, step)[team.rank :: team.size]
         loss = sum(self.workers.run(partial(self.backpropagate, parts=own)))
-        squares = sum(self.workers.run(self.add_up))
+        squares = sum(self.workers.run(self.add_up, self.weights.size * self.workers.count / 2))
         if team.size > 1:
             team.add_up(gradient := self.gradients[0].flat)
             (loss,), squares = team.totals(loss), float(gradient @ gradient)
@@ -52,7 +52,8 @@ class Trainer:
         if not math.isfinite(loss + norm):
             return math.nan
         clip = self.recipe.clipping(norm)
-        self.workers.run(partial(self.update, step=step, factor=rate_factor, scale=clip / count))
+        update = partial(self.update, step=step, factor=rate_factor, scale=clip / count)
+        self.workers.run(update, self.optimizer.cost)
         return loss
 
     def with_noise(self, parts: Sequence[Batch], step: int) -> list[tuple[Batch, Noise]]:

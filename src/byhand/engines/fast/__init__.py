@@ -12,13 +12,17 @@ import numpy as np
 
 from byhand.arrays import Array, Parameter, Weights
 from byhand.engines.fast.one_row import WORTH_SHARING, Crew, row_times
-from byhand.engines.fast import activations, basic, positions, updates
+from byhand.engines.fast import activations, basic, positions, shallow, updates
 from byhand.engines.fast.attention import Attend
+from byhand.engines.fast.buffers import Buffers
 from byhand.engines.fast.norms import Norm
 from byhand.engines.fast.replay import ReplayingTape
-from byhand.engines.fast.softmax import Loss
+from byhand.engines.fast.softmax import Loss, likeliest
+from byhand.engines.fast.tile import TILE_COLUMNS
 from byhand.engines.plain import Plain
 from byhand.engines.tape import Named, Op
+
+REUSED_TABLE = 1 << 21  # numbers
 
 
 class Fast(Plain, ReplayingTape):
@@ -54,6 +58,7 @@ class Fast(Plain, ReplayingTape):
         if weights.flat.dtype.name not in ("float32", "bfloat16"):
             raise TypeError(f"The fast engine needs float32 weights, not {weights.flat.dtype}.")
         super().__init__(weights)
+        self.tables = Buffers()  # apart from those that a replay writes in
         self.dtype, self.arrays = np.dtype(np.float32), weights.arrays
         if weights.flat.dtype != np.float32:
             self.arrays = {
@@ -80,7 +85,11 @@ class Fast(Plain, ReplayingTape):
                 self.run(self.crew.multiply, *arguments, sums)
             return output
         stored, product = self.widened(stored), self.buffers.empty(output.shape) if add else output
-        self.run(np.matmul, left, stored.T if flipped else stored, product)
+        if shallow.suits(left, output):
+            panel = self.buffers.empty((shallow.DEEPEST, TILE_COLUMNS))
+            self.run(shallow.shallow_product, product, left, stored, flipped, panel)
+        else:
+            self.run(np.matmul, left, stored.T if flipped else stored, product)
         if add:
             self.run(np.add, output, product, output)
         return output
@@ -91,6 +100,19 @@ class Fast(Plain, ReplayingTape):
         wide = self.buffers.empty(matrix.shape)
         self.run(basic.take_rows, wide, matrix, np.arange(len(matrix)))
         return wide
+
+    def zeros(self, name: str, rows: int, like: Named) -> Named:
+        """These kernels never read a row of the cache before it is written."""
+        shape = rows, like.value.shape[1]
+        if rows * shape[1] > REUSED_TABLE:
+            return super().zeros(name, rows, like)
+        return self.constant(name, self.tables.empty(shape))
+
+    def likeliest(self, logits: Named, count: int) -> tuple[Array, Array]:
+        shape = len(logits.value), count
+        tokens, chances = np.empty(shape, np.int64), np.empty(shape, np.float32)
+        likeliest(tokens.ravel(), chances, logits.value)
+        return tokens, chances
 
     def loss(
         self, x: Named, table: Parameter, labels: Array, count: int, smoothing: float

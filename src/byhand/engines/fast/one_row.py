@@ -10,7 +10,7 @@ import threading
 import numba
 import numpy as np
 
-from byhand.engines.fast.jit import Indices, Matrix, Row, Stored, helper, kernel
+from byhand.engines.fast.jit import Indices, Matrix, Row, Stored, kernel
 from byhand.engines.fast.simd import LANES, load, spread, store, stream, sum_of
 from byhand.engines.fast.threads import add_atomically, pointer_to, read_atomically, swap_atomically
 from byhand.engines.workers import threads_allowed
@@ -66,7 +66,7 @@ def row_times(output: Row, x: Row, matrix: Stored, flipped: bool) -> None:
             store(total + x_d * stream(matrix, d, column), output, column)
 
 
-@helper
+@kernel
 def do_parts(board: Indices) -> None:
     """Claim parts of the job on the board, and do them, until none is left."""
     while True:
@@ -99,7 +99,9 @@ def keep_helping(board: Indices) -> None:
 
 
 @kernel
-def share_out(output: Row, x: Row, matrix: Stored, flipped: bool, sums: Matrix, board: Indices) -> None:
+def share_out(
+    output: Row, x: Row, matrix: Stored, flipped: bool, sums: Matrix, board: Indices
+) -> None:
     """`sums` has a row for each part. This thread does the parts that no helper takes."""
     parts, place = len(sums), output.ctypes.data if flipped else sums.ctypes.data
     board[JOB], board[JOB + 1], board[JOB + 2] = place, x.ctypes.data, matrix.ctypes.data

@@ -121,7 +121,9 @@ def _rounded(batch: Batch) -> Batch:
     """
 
     def filled(array: Array, value: int = 0) -> Array:
-        return np.concatenate([array, np.full(-len(array) % ROUNDING, value)])
+        longer = np.full(len(array) + -len(array) % ROUNDING, value)
+        longer[: len(array)] = array
+        return longer
 
     def tokens(part: Tokens) -> Tokens:
         sequences = Sequences(filled(part.sequences.lengths))

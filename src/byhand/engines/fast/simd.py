@@ -85,7 +85,9 @@ def _address(builder: Any, array: Any, index: tuple[Any, ...]) -> tuple[Any, Any
     width = cgutils.unpack_tuple(builder, array.shape)[-1]
     offset = index[0] if len(index) == 1 else builder.add(builder.mul(index[0], width), index[1])
     kind = ir.VectorType(array.data.type.pointee, LANES)
-    return builder.bitcast(builder.gep(array.data, [offset]), kind.as_pointer()), builder.sub(width, index[-1])
+    return builder.bitcast(builder.gep(array.data, [offset]), kind.as_pointer()), builder.sub(
+        width, index[-1]
+    )
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
@@ -103,10 +105,14 @@ def _load(builder: Any, array: Any, *index: Any) -> Vector:
             builder.store(builder.load(pointer, align=size), loaded)
         with part:
             arguments = pointer, _INT(size), _first_lanes(builder, left), kind(None)
-            builder.store(call_llvm(builder, f"masked.load.v{LANES}{name}.p0", kind, *arguments), loaded)
+            builder.store(
+                call_llvm(builder, f"masked.load.v{LANES}{name}.p0", kind, *arguments), loaded
+            )
     if kind == _FLOATS:
         return builder.load(loaded)
-    return builder.bitcast(builder.shl(builder.zext(builder.load(loaded), _INTS), _INTS(16)), _FLOATS)
+    return builder.bitcast(
+        builder.shl(builder.zext(builder.load(loaded), _INTS), _INTS(16)), _FLOATS
+    )
 
 
 @instruction(_vector)
@@ -122,7 +128,13 @@ def load(builder: Any, array: Any, *index: Any) -> Vector:
 def stream(builder: Any, array: Any, *index: Any) -> Vector:
     """`load`, and ask the memory for what comes a kilobyte later."""
     here = builder.bitcast(_address(builder, array, index)[0], cgutils.voidptr_t)
-    call_llvm(builder, "prefetch.p0", ir.VoidType(), builder.gep(here, [_INT(1024)]), *map(_INT, (0, 3, 1)))
+    call_llvm(
+        builder,
+        "prefetch.p0",
+        ir.VoidType(),
+        builder.gep(here, [_INT(1024)]),
+        *map(_INT, (0, 3, 1)),
+    )
     return _load(builder, array, *index)
 
 

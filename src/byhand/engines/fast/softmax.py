@@ -73,3 +73,29 @@ def cross_entropy(
             logits[row, label] -= (np.float32(1) - smoothing) * share
             loss += np.log(np.float64(total)) + largest - wanted
     result[0, 0] = loss * share + (result[0, 0] if add else 0)
+
+
+@kernel
+def likeliest(tokens: Indices, chances: Matrix, logits: Matrix) -> None:
+    """Keep a sorted list for each row. Most vectors have nothing that is good enough for it."""
+    (rows, width), count = logits.shape, chances.shape[1]
+    for row in range(rows):
+        for place in range(count):
+            tokens[row * count + place], chances[row, place] = place, -np.inf
+        for column in range(0, width, LANES):
+            if largest_of(load(logits, row, column)) <= chances[row, count - 1]:
+                continue
+            for token in range(column, min(column + LANES, width)):
+                place = count
+                while place and logits[row, token] > chances[row, place - 1]:
+                    place -= 1
+                for later in range(count - 1, place, -1):
+                    chances[row, later] = chances[row, later - 1]
+                    tokens[row * count + later] = tokens[row * count + later - 1]
+                if place < count:
+                    tokens[row * count + place], chances[row, place] = token, logits[row, token]
+        largest, totals = chances[row, 0], spread(0)
+        for column in range(0, width, LANES):
+            totals += choose(width - column, exp(load(logits, row, column) - largest), 0)
+        for place in range(count):
+            chances[row, place] = chances[row, place] - largest - np.log(sum_of(totals))

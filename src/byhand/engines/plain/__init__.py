@@ -6,11 +6,12 @@ It is the text to read, and the reference that the fast engine is tested against
 from collections.abc import Mapping
 from typing import ClassVar
 
+from byhand.arrays import Array
 from byhand.engines.plain import activations, basic, norms, positions, updates
 from byhand.engines.plain.attention import Attend
 from byhand.engines.plain.dropout import Dropout
-from byhand.engines.plain.softmax import CrossEntropy
-from byhand.engines.tape import Op, Tape
+from byhand.engines.plain.softmax import CrossEntropy, likeliest
+from byhand.engines.tape import Named, Op, Tape
 
 
 class Plain(Tape):
@@ -40,3 +41,6 @@ class Plain(Tape):
     orthogonalise = staticmethod(updates.orthogonalise)
     descend = staticmethod(updates.descend)
     add_and_measure = staticmethod(updates.add_and_measure)
+
+    def likeliest(self, logits: Named, count: int) -> tuple[Array, Array]:
+        return likeliest(logits.value, count)

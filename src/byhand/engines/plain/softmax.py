@@ -30,6 +30,16 @@ def exponentials(op: Op, scores: Array) -> tuple[Array, Array, Array]:
     return shifted, numerators, op.step("sum", np.maximum(numerators.sum(-1, keepdims=True), 1))
 
 
+def likeliest(logits: Array, count: int) -> tuple[Array, Array]:
+    rows, left = np.arange(len(logits)), logits - logits.max(1, keepdims=True)
+    normaliser = np.log(np.exp(left).sum(1))
+    tokens, chances = np.empty((len(rows), count), np.int64), np.empty((len(rows), count))
+    for rank in range(count):  # for a narrow beam, quicker than a partial sort
+        tokens[:, rank] = best = left.argmax(1)
+        chances[:, rank], left[rows, best] = left[rows, best] - normaliser, -np.inf
+    return tokens, chances
+
+
 class CrossEntropy(Op):
     def forward(self, logits: Array, labels: Array, count: int, smoothing: float) -> Array:
         exponents, numerators, total = exponentials(self, logits)

@@ -36,6 +36,10 @@ class TorchOps(Ops):
     def array(self, x: Tensor) -> Array:
         return x.numpy(force=True)
 
+    def likeliest(self, logits: Tensor, count: int) -> tuple[Array, Array]:
+        chances, tokens = logits.log_softmax(1).topk(count)
+        return self.array(tokens), self.array(chances)
+
     def zeros(self, name: str, rows: int, like: Tensor) -> Tensor:
         return like.new_zeros(rows, like.shape[1])
 
