@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -136,11 +137,13 @@ def _score_translations(model: "Model", pairs: list[list[str]], options: Options
 def _score(model: "Model", parts: Iterable[Exam], expected_tokens: int) -> dict[str, Any]:
     loss, tokens, characters, unknown = 0.0, 0, 0, Counter[str]()
     engines = model.engines(expected_tokens, large=expected_tokens > 2048)
-    with Workers(len(engines)) as workers:
-        for exam in parts:
+    for exam in parts:
+        # With fewer batches than cores, it is BLAS that shares out the work.
+        few = len(exam.batches) < len(engines)
+        with nullcontext(Workers(1)) if few else Workers(len(engines)) as workers:
             loss += total_loss(model.transformer, engines, workers, exam.batches)
-            tokens, characters = tokens + exam.tokens, characters + exam.characters
-            unknown += exam.unknown
+        tokens, characters = tokens + exam.tokens, characters + exam.characters
+        unknown += exam.unknown
     if not tokens and model.translates:
         return {}  # every pair is longer than the context
     if not tokens:

@@ -60,7 +60,7 @@ def record_of(
     batch = _batch(model, setup.text or "", setup.target, own)
     lengths = [len(tokens.ids) for tokens in (batch.inputs, batch.source) if tokens]
     check_record_memory(model.config, max(lengths), setup.backward)
-    fingerprint = f"{zlib.crc32(bundle.weights.flat.astype(np.float32).tobytes()):08x}"
+    fingerprint = f"{zlib.crc32(np.asarray(bundle.weights.flat, np.float32).data):08x}"
     record = Record(printable(model.name), model.config, asdict(setup), fingerprint, search=search)
     record_passes(record, model.transformer, bundle, batch, Changes(replacements or {}))
     return record

@@ -1,5 +1,6 @@
 """What `explain` returns: every step's numbers, and the forms that they can be shown in."""
 
+import copy
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -83,7 +84,7 @@ class Trace(Mapping[str, Array]):
         if form == ".json":
             from byhand.explain.render.data import as_json
 
-            return as_json(self.record, self.selection(0, True, decimals))
+            return as_json(self.record, self.within_reach().selection(0, True, decimals))
         from byhand.explain.render.workbook import workbook
 
         # The loss after the update is live only if the whole pass that leads to it is there.
@@ -111,6 +112,13 @@ class Trace(Mapping[str, Array]):
         for file, content in files.items():
             atomic.write_one(file, sealed(form, content))
         return list(files)
+
+    def within_reach(self) -> "Trace":
+        """Without the parameters, if those alone are too many to write out."""
+        smaller = copy.copy(self)
+        if sum(step.value.size for step in self.steps if step.kind == "parameter") > MOST_CELLS:
+            smaller.steps = [step for step in self.steps if step.kind != "parameter"] or self.steps
+        return smaller
 
     def selection(self, cells: int, full: bool, decimals: int) -> Selection:
         if not 2 <= decimals <= 17:

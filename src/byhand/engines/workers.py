@@ -37,19 +37,18 @@ class Workers:
 
     def __init__(self, count: int) -> None:
         self.count = count
+        self.jobs: list[SimpleQueue[Any]] = []
+        self.results: list[SimpleQueue[Any]] = []
 
     def __enter__(self) -> Workers:
-        self.jobs: list[SimpleQueue[Any]] = [SimpleQueue() for _ in range(1, self.count)]
-        self.results: list[SimpleQueue[Any]] = [SimpleQueue() for _ in range(1, self.count)]
+        self.jobs = [SimpleQueue() for _ in range(1, self.count)]
+        self.results = [SimpleQueue() for _ in range(1, self.count)]
         self.stack = ExitStack()
         self.stack.enter_context(blas().limit(limits=1, user_api="blas"))
         for worker, jobs in enumerate(self.jobs, 1):
             context = contextvars.copy_context()  # NumPy keeps its error settings there
-            threading.Thread(
-                target=context.run,
-                args=(_serve, worker, jobs, self.results[worker - 1]),
-                daemon=True,
-            ).start()
+            arguments = _serve, worker, jobs, self.results[worker - 1]
+            threading.Thread(target=context.run, args=arguments, daemon=True).start()
             self.stack.callback(jobs.put, None)
         return self
 

@@ -17,7 +17,8 @@ class Lens(Mapping[str, Array]):
     def __init__(self, record: Record, model: Transformer) -> None:
         self.tokens, self.vocabulary = record["logits"].rows.labels, record["logits"].columns.labels
         weights = Weights(model.parameters(), np.float64)
-        for name in filter(record.__contains__, weights):
+        last = [model.output, *(model.decoder.norm.parameters() if model.decoder.norm else [])]
+        for name in (parameter.name for parameter in last):
             weights[name][...] = record[name].value.reshape(weights[name].shape)
         ends = {}  # the last step of the input, and of each layer
         for step in record.values():

@@ -25,7 +25,7 @@ ADAM = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8, "number": 1, "shrink": 1,
 def record_passes(
     record: Record, model: Transformer, bundle: Bundle, batch: Batch, changes: Changes
 ) -> None:
-    weights, axes = bundle.weights.copy(np.float64), _axes(model, bundle, batch)
+    weights, axes = bundle.weights, _axes(model, bundle, batch)
     recorder = Recorder(weights, record, axes, changes=changes)
     recorder.start()
     loss = _forward(recorder, model, batch)
@@ -91,10 +91,12 @@ def _keep_update(recorder: Recorder, name: str, rule: str, label: str, value: An
 def _rate(
     model: Transformer, weights: Weights, grads: dict[str, Any], batch: Batch, rule: str
 ) -> float:
-    before, trial = model.loss(Plain(weights), batch).value, weights.copy()
+    trial = weights.copy(np.float64)
+    before = model.loss(Plain(trial), batch).value
     for rate in RATES[rule == "adam" :]:
         for name in filter(grads.__contains__, weights):
-            trial[name][...] = _update(rule, weights[name], grads[name].value, rate, lambda _, x: x)
+            start = weights[name].astype(np.float64)
+            trial[name][...] = _update(rule, start, grads[name].value, rate, lambda _, x: x)
         if model.loss(Plain(trial), batch).value < before:
             break
     return rate

@@ -33,6 +33,7 @@ class Recorder(Plain):
     ) -> None:
         """`axes` labels each stack's tokens, each embedding table, and the vocabulary."""
         super().__init__(weights)
+        self.dtype = np.dtype(np.float64)  # `keep` widens each parameter as it is first used
         self.record, self.axes, self.prefix = record, axes, prefix
         self.stored: dict[str, Any] = dict(updated or {})  # parameters, and the outputs of ops
         self.kinds: dict[str, str] = {}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ class Axis:
 
     @classmethod
     def numbered(cls, size: int) -> Axis:
-        return cls([str(number) for number in range(1, size + 1)])
+        return cls(_numerals(size))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -37,6 +37,11 @@ class Axis:
     def some(self, count: int) -> Array:
         chosen = list(dict.fromkeys([*self.foremost, *range(min(count, len(self)))]))
         return np.sort(chosen[:count])
+
+
+@lru_cache(64)
+def _numerals(size: int) -> list[str]:
+    return [str(number) for number in range(1, size + 1)]
 
 
 @dataclass(eq=False)
@@ -71,7 +76,9 @@ class Step:
 
     @cached_property
     def operands(self) -> list[Step]:
-        formula = self.whole_formula
+        # In a matrix as large as a vocabulary, some rows and columns show all that it draws on.
+        some = [np.arange(0, n, 1 + n // 256) if n > 4096 else None for n in self.value.shape]
+        formula = self.formula(*some) if max(self.value.shape) > 4096 else self.whole_formula
         return list(dict.fromkeys(cell.step for cell in cells_in(formula))) if formula else []
 
     def place(self, row: int, column: int) -> str:

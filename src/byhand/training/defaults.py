@@ -10,7 +10,7 @@ from typing import Any
 
 UNIT = 2e12
 
-FINE_TUNING_RATE = 2e-4  # for AdamW, at width 768
+FINE_TUNING_RATE = 7e-5  # for AdamW, at width 768
 FINE_TUNING_WINDOW = 256  # tokens
 
 # The default translator is one that transformers and CTranslate2 both have a class for.

@@ -57,7 +57,7 @@ def check_record_memory(config: Config, tokens: int, backward: bool) -> None:
     per_token = (config.layers + 2 * config.encoder_layers) * per_layer + 6 * config.vocabulary
     parameters = count_parameters(config)
     needed = 8 * (
-        tokens * per_token * (3.5 if backward else 1) + parameters * (10 if backward else 2)
+        tokens * per_token * (3.5 if backward else 1) + parameters * (9 if backward else 1.5)
     )
     if needed > ALWAYS_FITS and needed > (free := free_memory()):
         raise ByhandError(

@@ -158,7 +158,7 @@ def test_a_template_cannot_reach_python(stock, refused):
 def test_fine_tuning_keeps_the_tokens_and_the_context(stock, same_as_transformers, book, lines):
     folder = stock("gpt2", tokens={"bos_token": "<eos>"}, bos_token_id=2)
     before = byhand.load(folder).evaluate(book)["loss"]
-    settings = {"steps": 40, "context": 32, "lines": lines, "progress": False}
+    settings = {"steps": 80, "context": 32, "lines": lines, "progress": False}
     tuned = byhand.train(book, from_model=folder, out="tuned", **settings)
     assert tuned.evaluate(book)["loss"] < before - 1
     assert (tuned.context, tuned.bundle.training["recipe"]["window"]) == (128, 32)

@@ -46,8 +46,11 @@ def _cached(name: str) -> Path | None:
 def _download(name: str, notify: Notify, check: Callable[[Path], object]) -> Path:
     from huggingface_hub import snapshot_download
 
-    notify(f"Downloading {name} from the Hugging Face Hub. It is kept for the next time.")
     folder = Path(snapshot_download(name, allow_patterns=list(reading.SMALL_FILES)))
-    check(folder)
+    try:
+        check(folder)
+    except ByhandError as error:
+        raise ByhandError(str(error).replace(str(folder), name)) from error
+    notify(f"Downloading {name} from the Hugging Face Hub. It is kept for the next time.")
     weights = [file.name for file in reading.weight_files(folder)]
     return Path(snapshot_download(name, revision=folder.name, allow_patterns=weights))
