@@ -1,4 +1,4 @@
-"""The PyTorch peers: nanoGPT's model and CPU recipe, and the TinyLLM guide's script.
+"""The PyTorch peers: nanoGPT's model and recipes, and the TinyLLM guide's script.
 
 python benchmarks/peers.py tinyllm    trains TinyLLM, as a whole process to be timed
 """
@@ -15,9 +15,9 @@ MODES = ["eager float32", "eager bfloat16", "compiled float32", "compiled bfloat
 
 
 class Block(nn.Module):
-    def __init__(self, width, heads, hidden, norm, activation):
+    def __init__(self, width, heads, hidden, norm, activation, dropout=0.0):
         super().__init__()
-        self.heads = heads
+        self.heads, self.drop = heads, nn.Dropout(dropout)
         self.attention_norm, self.feed_forward_norm = norm(width), norm(width)
         self.queries_keys_values = nn.Linear(width, 3 * width, bias=False)
         self.output = nn.Linear(width, width, bias=False)
@@ -28,9 +28,10 @@ class Block(nn.Module):
     def forward(self, x):
         together = self.queries_keys_values(self.attention_norm(x))
         heads = together.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(*heads, is_causal=True)
-        x = x + self.output(attended.transpose(1, 2).flatten(2))
-        return x + self.feed_forward(self.feed_forward_norm(x))
+        rate = self.drop.p * self.training
+        attended = functional.scaled_dot_product_attention(*heads, dropout_p=rate, is_causal=True)
+        x = x + self.drop(self.output(attended.transpose(1, 2).flatten(2)))
+        return x + self.drop(self.feed_forward(self.feed_forward_norm(x)))
 
 
 class Gpt(nn.Module):
@@ -47,12 +48,12 @@ class Gpt(nn.Module):
         return functional.cross_entropy(self.logits(ids).flatten(0, 1), labels.flatten())
 
 
-def nano_gpt(layers, width, heads, context, vocabulary=65):
+def nano_gpt(layers, width, heads, context, vocabulary=65, dropout=0.0):
     def norm(width):
         return nn.LayerNorm(width, bias=False)
 
-    blocks = [Block(width, heads, 4 * width, norm, nn.GELU()) for _ in range(layers)]
-    model = Gpt(vocabulary, context, width, [*blocks, norm(width)])
+    blocks = [Block(width, heads, 4 * width, norm, nn.GELU(), dropout) for _ in range(layers)]
+    model = Gpt(vocabulary, context, width, [nn.Dropout(dropout), *blocks, norm(width)])
     model.output.weight = model.tokens.weight
     for name, parameter in model.named_parameters():
         if parameter.ndim > 1:
@@ -73,7 +74,7 @@ def stepper(model, mode):
     def step(ids, labels, rate=1e-3):
         for group in optimizer.param_groups:
             group["lr"] = rate
-        with torch.autocast("cpu", torch.bfloat16, enabled="bfloat16" in mode):
+        with torch.autocast(ids.device.type, torch.bfloat16, enabled="bfloat16" in mode):
             loss = forward(ids, labels)
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -83,28 +84,44 @@ def stepper(model, mode):
     return step
 
 
-def nano_gpt_recipe(training, test, mode):
-    """Seconds for the 2,000 steps alone, without start-up or compilation, and the test loss."""
+# nanoGPT's two recipes for Shakespeare, in characters.
+CPU_RECIPE = {"shape": (4, 128, 4, 64), "batch": 12, "steps": 2000, "dropout": 0.0, "every": 2000}
+GPU_RECIPE = {"shape": (6, 384, 6, 256), "batch": 64, "steps": 5000, "dropout": 0.2, "every": 250}
+
+
+def nano_gpt_recipe(training, test, mode, device, shape, batch, steps, dropout, every):
+    """Yields the seconds so far, and the test loss. Only the steps are timed, once compiled."""
     torch.manual_seed(0)
+    torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
     index = {character: id for id, character in enumerate(sorted(set(training + test)))}
-    train_ids, test_ids = (torch.tensor([index[c] for c in text]) for text in (training, test))
-    model = nano_gpt(4, 128, 4, 64, len(index))
-    step = stepper(model, mode)
+    train_ids, test_ids = (
+        torch.tensor([index[c] for c in text], device=device) for text in (training, test)
+    )
+    model, context = nano_gpt(*shape, len(index), dropout).to(device), shape[-1]
+    step, within = stepper(model, mode), torch.arange(context + 1, device=device)
 
-    def batch():
-        windows = train_ids[torch.randint(len(train_ids) - 65, (12, 1)) + torch.arange(65)]
-        return windows[:, :-1].contiguous(), windows[:, 1:].contiguous()
+    def windows():
+        ids = train_ids[
+            torch.randint(len(train_ids) - context - 1, (batch, 1), device=device) + within
+        ]
+        return ids[:, :-1].contiguous(), ids[:, 1:].contiguous()
 
-    step(*batch(), rate=0.0)
-    began = time.perf_counter()
-    for number in range(2000):
-        cosine = (1 + math.cos(math.pi * (number - 100) / 1900)) / 2
-        step(*batch(), rate=1e-3 * (number + 1) / 101 if number < 100 else 1e-4 + 9e-4 * cosine)
-    seconds = time.perf_counter() - began
-    windows = test_ids.unfold(0, 65, 64)
-    with torch.no_grad():
-        total = sum(len(w) * model(w[:, :-1], w[:, 1:]).item() for w in windows.split(64))
-    return seconds, total / len(windows)
+    step(*windows(), rate=0.0)
+    seconds = 0.0
+    for first in range(0, steps, every):
+        began = time.perf_counter()
+        for number in range(first, first + every):
+            cosine = (1 + math.cos(math.pi * (number - 100) / max(steps - 100, 1))) / 2
+            step(
+                *windows(), rate=1e-3 * (number + 1) / 101 if number < 100 else 1e-4 + 9e-4 * cosine
+            )
+        model.output.weight[0, 0].item()  # waits for a GPU
+        seconds += time.perf_counter() - began
+        tests = test_ids.unfold(0, context + 1, context)
+        with torch.no_grad():
+            total = sum(len(w) * model.eval()(w[:, :-1], w[:, 1:]).item() for w in tests.split(64))
+        model.train()
+        yield seconds, total / len(tests)
 
 
 def tinyllm():

@@ -8,35 +8,49 @@ import os
 from functools import partial
 from pathlib import Path
 
+import commands
+import decoding
+import faults
+import limits
+import steps
 import tasks
 import training
 import translating
-import using
 
 BENCHMARKS = {
+    "limits": limits.limits,
     "tinyllm": training.tinyllm,
-    "steps": training.steps,
+    "steps": steps.steps,
     "shakespeare": training.shakespeare,
-    "generate": using.generate,
-    "start": using.start,
-    "explain": using.explain,
     "tasks": tasks.tasks,
     "pass": translating.one_pass,
-    "en-de": translating.quality,
+    "en-de": partial(translating.quality, goal="37 in 4.5 units"),
+    "tokenised": partial(translating.quality, units=26, form=".tok", goal="41.0 in 26 units"),
+    "generate": decoding.generate,
+    "hub": decoding.hub,
+    "start": commands.start,
+    "commands": commands.commands,
+    "untuned": partial(steps.steps, shapes=steps.UNTUNED),
+    "serial": steps.serial,
+}
+ONLY_BY_NAME = {
+    "gpu": training.gpu,
     "de-en": partial(translating.quality, source="de", target="en"),
-    "tokenised": partial(translating.quality, time="20m", form=".tok"),
+    "kills": faults.kills,
+    "full-disk": faults.full_disk,
+    "gigabyte": faults.gigabyte,
 }
 
 if __name__ == "__main__":
     from llvmlite.binding import get_host_cpu_name
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
+    parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS | ONLY_BY_NAME))
     parser.add_argument(
         "--data", type=Path, required=True, help="has tinyshakespeare.txt, multi30k/"
     )
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores, {get_host_cpu_name()}\n")
-    print("| job | peer | byhand | ratio |\n| --- | --- | --- | --- |")
+    print("| job | peer | byhand | ratio | target | share of the limit |\n" + "| --- " * 6 + "|")
     for name in arguments.names or BENCHMARKS:
-        BENCHMARKS[name](arguments.data)
+        (BENCHMARKS | ONLY_BY_NAME)[name](arguments.data)

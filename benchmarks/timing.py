@@ -30,13 +30,17 @@ class Finished(NamedTuple):
 
 
 def python(*arguments):
-    command = [sys.executable, "-c", WATCHER, sys.executable, *map(str, arguments)]
+    return program(sys.executable, *arguments)
+
+
+def program(*arguments):
+    command = [sys.executable, "-c", WATCHER, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)
     seconds, peak = done.stderr.split()[-2:]
     return Finished(
-        float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e3), done.stdout
+        float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6, done.stdout
     )
 
 
@@ -55,7 +59,7 @@ def median_run(run, times=5):
     return sorted(run() for _ in range(times))[times // 2]
 
 
-def seconds_each(functions, rounds=3, seconds=0.7):
+def seconds_each(functions, rounds=5, seconds=0.7):
     """The median time of each function. They take turns, so that noise falls on all alike."""
     times = {name: [] for name in functions}
     for function in [*functions.values()] * 3:
@@ -70,5 +74,6 @@ def seconds_each(functions, rounds=3, seconds=0.7):
     return {name: statistics.median(found) for name, found in times.items()}
 
 
-def report(job, peer, ours, result):
-    print(f"| {job} | {peer} | {ours} | {result} |", flush=True)
+def report(job, peer, ours, result="", target="", share=""):
+    """`share` is that of the machine's limit."""
+    print(f"| {job} | {peer} | {ours} | {result} | {target} | {share} |", flush=True)

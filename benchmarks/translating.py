@@ -1,6 +1,10 @@
 """Translation on Multi30k: the time of a pass beside `nn.Transformer`, and BLEU in a given time."""
 
-from timing import byhand, median_run, new_path, report
+from decoding import translate
+from timing import byhand, new_path, report
+from training import one_unit
+
+import byhand as api
 
 BATCH = 128  # pairs
 
@@ -11,8 +15,6 @@ def files(data, part, source, target, form=""):
 
 def one_pass(data):
     import peer_translator as peer
-
-    import byhand as api
 
     source, target = files(data, "train", "en", "de")
     sides = [path.read_text("utf-8").split("\n")[:-1] for path in (source, target)]
@@ -42,22 +44,22 @@ def one_pass(data):
         "One pass over Multi30k at Transformer-Tiny's shape",
         *cells,
         f"{theirs / ours.seconds:.1f}×",
+        "3.5×",
     )
 
 
-def quality(data, source="en", target="de", time="5m", form=""):
+def quality(data, source="en", target="de", units=4.5, form="", goal=""):
     """Default settings. The test set is only ever scored."""
     train, val, test = (files(data, x, source, target, form) for x in ("train", "val", "test2016"))
     out, validation = new_path(), ["--val", val[0], "--val-target", val[1]]
-    run = byhand(
-        "train", train[0], "--target", train[1], *validation, "--out", out, "--time", time, "--json"
-    )
+    unit, _ = one_unit(data)
+    budget = ["--time", f"{units * unit:.0f}s", "--json"]
+    run = byhand("train", train[0], "--target", train[1], *validation, "--out", out, *budget)
     scoring = ["--tokenize", "none"] if form else []
     result = byhand("eval", out, test[0], "--target", test[1], "--json", *scoring).json
     job = f"Multi30k {source}→{target}, {'lowercased and tokenised' if form else 'cased'}"
     cell = f"BLEU {result['bleu']:.2f}, chrF {result['chrf']:.2f} in {run.seconds:.0f} s"
-    report(job, "", f"{cell}, {run.json['passes']:.0f} passes, {run.megabytes:.0f} MB", "")
-    for beam in (1, 5):
-        command = "translate", out, "--file", test[0], "--beam", beam
-        seconds = median_run(lambda command=command: byhand(*command), 3).seconds
-        report(f"Translating its 1,000 test sentences, beam {beam}", "", f"{seconds:.2f} s", "")
+    cell += f", {run.json['passes']:.0f} passes, {run.megabytes:.0f} MB"
+    report(job, "", cell, f"{run.seconds / unit:.1f} units", goal)
+    if (target, form) == ("de", ""):
+        translate(api.load(out, "fast"), test[0].read_text("utf-8").split("\n")[:-1])

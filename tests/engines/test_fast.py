@@ -7,7 +7,7 @@ import pytest
 from cases import differentiate, random_batch, random_case, seeds
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from byhand.arrays import Weights
 from byhand.engines.engine import Noise
@@ -127,3 +127,34 @@ for seed in range(12):
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     assert done.stdout.count(b"Compiling") == 1
+
+
+@given(*[st.sampled_from([1, 3, 8, 33, 48, 300])] * 3, st.booleans(), st.booleans(), st.booleans())
+def test_every_kind_of_product_is_exact_on_small_whole_numbers(
+    rows, inner, columns, flip, halve, one
+):
+    engine, rng = Fast(Weights([])), np.random.default_rng(0)
+    rows, columns = (1, columns * 7) if one else (rows, columns)
+    left = rng.integers(-9, 9, (rows, inner)).astype(np.float32)
+    right = np.asarray(rng.integers(-9, 9, (inner, columns)), np.float32, "F" if flip else "C")
+    stored = (right.view(np.uint32) >> 16).astype(np.uint16) if halve else right
+    output = np.full((rows, columns), np.nan, np.float32)
+    assert_array_equal(engine.matmul(left, stored, output), left @ right)
+
+
+def test_more_helpers_than_cores_lose_no_part_of_a_product():
+    engine, rng = Fast(Weights([])), np.random.default_rng(0)
+    engine.crew.size, matrix = 5, rng.integers(-9, 9, (301, 300)).astype(np.float32)
+    for row in rng.integers(-9, 9, (300, 1, 301)).astype(np.float32):
+        assert_array_equal(engine.matmul(row, matrix, np.empty((1, 300), np.float32)), row @ matrix)
+
+
+@given(seeds, st.sampled_from([1, 5, 40]))
+def test_the_likeliest_tokens_are_those_of_a_sort(seed, count):
+    logits = np.random.default_rng(seed).normal(-50, 9, (3, 40)).astype(np.float32)
+    order = np.argsort(-logits)[:, :count]
+    chances = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
+    for engine in (Plain(Weights([])), Fast(Weights([]))):
+        tokens, found = engine.likeliest(engine.constant("", logits), count)
+        assert_array_equal(tokens, order)
+        assert_allclose(found, np.take_along_axis(chances, order, 1), atol=1e-4)

@@ -1,11 +1,12 @@
 import json
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from cases import differentiate, random_batch, random_case, random_model, seeds
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -80,6 +81,18 @@ def test_a_step_compiles_to_one_graph_that_serves_every_batch(monkeypatch, posit
     assert len(graphs) == 1
 
 
+def test_training_goes_on_if_compiling_fails(monkeypatch, book, small, capsys):
+    def backend(*_):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    settings = small | {"engine": "torch", "steps": 3, "dropout": 0.1}
+    found = byhand.train(book, **settings | {"compile": True, "progress": True})
+    assert "goes on without it" in capsys.readouterr().err
+    assert_allclose(found.weights.flat, byhand.train(book, **settings).weights.flat)
+
+
+@settings(max_examples=12)
 @given(seeds, st.booleans())
 def test_a_step_leaves_nothing_on_the_cpu(seed, even):
     """PyTorch's `meta` device has no numbers, and like a GPU it refuses to mix with the CPU."""

@@ -5,6 +5,7 @@ from hypothesis import given
 from numpy.testing import assert_allclose
 
 from byhand.arrays import Tokens
+from byhand.decoding.beam import Search
 from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
 from byhand.engines.pytorch import Torch
@@ -27,3 +28,13 @@ def test_cached_logits_equal_uncached_for_prompts_of_unequal_length(engine, dtyp
         cached = ops.array(model.next_logits(cache, Tokens.pack(new), memory)).copy()
         whole = ops.array(model.logits(ops, Tokens.pack(texts), memory))
         assert_allclose(cached, whole[np.cumsum(list(map(len, texts))) - 1], error, error)
+
+
+def test_a_replay_follows_a_short_sequence_to_the_end_of_the_context():
+    model, weights, _ = random_case(0, encoder_layers=0, layers=1, context=400, positions="rotary")
+    prompts = Tokens.pack([[1] * 390, [2] * 200])
+    fast, plain = (
+        [best.ids for (best,) in Search(1).run(model, ops, prompts, start=0, end=-1)]
+        for ops in (Fast(weights.copy("f4")), Plain(weights))
+    )
+    assert fast == plain

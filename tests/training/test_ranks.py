@@ -62,7 +62,14 @@ def test_two_ranks_train_the_model_that_one_process_trains(book, is_the_same_mod
 def test_a_restart_after_a_lost_rank_resumes(book, is_the_same_model):
     Path("losing.py").write_text(LOSING_A_RANK)
     done = torchrun(
-        "--max-restarts=1", "losing.py", "train", book, "--out", "m", *as_flags(SETTINGS)
+        "--max-restarts=1",
+        "losing.py",
+        "train",
+        book,
+        "--out",
+        "m",
+        "--resume",
+        *as_flags(SETTINGS),
     )
     assert done.returncode == 0, done.stderr
     assert "Resuming at step 25" in done.stderr

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -229,3 +230,42 @@ def test_from_adds_new_characters_and_keeps_the_old_ids(book, small):
     model = byhand.train("new.txt", from_model="base", steps=80, progress=False)
     assert model.encode("Zoë sells") == base.encode("Zoë sells")
     assert model.generate("Zoë has", temperature=0, max_tokens=7) == " 7 cats"
+
+
+def test_a_stopped_run_goes_on_with_another_engine_and_other_cores(book, small):
+    settings = {**small, "dropout": 0.1, "precision": "float32"}
+    whole = byhand.train(book, **settings, engine="plain")
+    with pytest.raises(byhand.Interrupted):
+        byhand.train(
+            book, out="m", engine="fast", threads=2, **settings | {"progress": Interrupter(9)}
+        )
+    with pytest.raises(byhand.Interrupted):
+        byhand.train(out="m", resume=True, engine="torch", progress=Interrupter(20))
+    moved = byhand.train(out="m", resume=True, engine="plain", threads=3, progress=False)
+    np.testing.assert_allclose(moved.weights.flat, whole.weights.flat, atol=1e-3)
+
+
+@pytest.mark.parametrize(("limit", "named"), [(100, "TMPDIR"), (200_000, "Could not save")])
+def test_a_write_that_the_system_refuses_spares_the_model(trained, book, limit, named):
+    resource = pytest.importorskip("resource")
+    shutil.copytree(trained, "m")
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "byhand",
+            "train",
+            book,
+            "--out",
+            "m",
+            "--overwrite",
+            "--steps=1",
+            "--width=128",
+            "--engine=plain",
+        ],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2 and named in done.stderr and "too large" in done.stderr
+    assert weights_in("m") == weights_in(trained)

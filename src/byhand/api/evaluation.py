@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from byhand.api.accuracy import accuracy, seen_and_unseen
@@ -18,7 +18,7 @@ from byhand.data.tasks.rules import Task
 from byhand.decoding.beam import Search
 from byhand.decoding.quality import Quality
 from byhand.engines.workers import Workers
-from byhand.errors import ByhandError
+from byhand.errors import ByhandError, system_errors_named
 from byhand.schema import setting
 from byhand.terminal.text import note
 from byhand.training.job import Job
@@ -38,12 +38,14 @@ class Options:
     field: str = setting("", Job.field)
     columns: str | None = setting("", None)
     delimiter: Literal["tab", "comma", "semicolon"] | None = setting("", None)
+    window: int | None = setting("", None, least=1)
     beam: int = setting("", Search.beam)
     length_penalty: float = setting("", Search.length_penalty)
     tokenize: str = setting("", "13a")
     lowercase: bool = setting("", False)
 
 
+@system_errors_named()
 def evaluate(model: "Model", data: list[str], options: Options, generator: Any) -> dict[str, Any]:
     if model.bundle.task:
         return _score_task(model, model.bundle.task, data, options, generator)
@@ -56,7 +58,8 @@ def evaluate(model: "Model", data: list[str], options: Options, generator: Any) 
         (split.held_back, sum(map(len, split.held_back))) if split else _texts(model, data, options)
     )
     if not model.translates:
-        result = _score(model, exams(texts, model.tokenizer, model.config), size // 2)
+        config = replace(model.config, context=min(options.window or model.context, model.context))
+        result = _score(model, exams(texts, model.tokenizer, config), size // 2)
         return result | (copying(model, split) if split and split.size <= LARGEST_CORPUS else {})
     texts = list(texts)
     result = _score_translations(model, pairs_in(texts), options)

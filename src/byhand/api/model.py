@@ -29,7 +29,7 @@ from byhand.decoding.generate import Window, generate, until
 from byhand.decoding.sampling import Sampling
 from byhand.decoding.translate import Translation
 from byhand.engines.engine import Engine, Noise
-from byhand.engines.loading import check_choice, load_engine, need_torch, quickest_engine
+from byhand.engines.loading import chosen_engine, load_engine, need_torch, quickest_engine
 from byhand.engines.machine import cores
 from byhand.errors import ByhandError
 from byhand.model.transformer import Block, Transformer
@@ -61,8 +61,7 @@ def load(
     Without an `engine`, each call uses the one that will finish it first. A model with a
     `block` of your own needs that class again.
     """
-    check_choice(engine, device)
-    name = os.fspath(model)
+    name, engine = os.fspath(model), chosen_engine(engine, device)
     return Model(open_bundle(name, block), name, engine, device)
 
 
@@ -70,8 +69,7 @@ class Model:
     def __init__(
         self, bundle: store.Bundle, name: str, engine: str | None = None, device: str | None = None
     ) -> None:
-        self.bundle, self.name, self.device = bundle, name, device or "cpu"
-        self.engine = engine if self.device == "cpu" else "torch"
+        self.bundle, self.name, self.engine, self.device = bundle, name, engine, device or "cpu"
         self.config, self.tokenizer = bundle.config, bundle.tokenizer
         self.transformer = Transformer(bundle.config, bundle.block)
         self.examples: Examples | None = None  # of its task, if it has just been trained
@@ -315,15 +313,18 @@ class Model:
 
     def ops(self, tokens: int = 0, passes: int = 1) -> Engine:
         """An engine for a job of so many tokens, read in so many passes through the model."""
-        size, layers = self.bundle.weights.size, self.config.layers + self.config.encoder_layers
-        on_plain = tokens * size / 20e9 + passes * layers * 100e-6  # rough seconds
-        halved = self.bundle.weights.flat.dtype.name == "bfloat16"  # only the fast engine reads it
-        quickest = "fast" if halved else "plain" if size < 10_000 else quickest_engine(on_plain)
-        name = self.engine or quickest
+        name = self.engine or self.quickest(tokens, passes)
         engine, _ = load_engine(name, note, device=self.device)
         weights = self.bundle.weights if name == "fast" else self.weights
         exact = name == "plain" or weights.flat.dtype != np.float64
         return engine(weights if exact else weights.copy(np.float32))
+
+    def quickest(self, tokens: int, passes: int) -> str:
+        size, layers = self.bundle.weights.size, self.config.layers + self.config.encoder_layers
+        if self.bundle.weights.flat.dtype.name == "bfloat16":
+            return "fast"  # the others would first have to widen it
+        on_plain = tokens * size / 20e9 + passes * layers * 100e-6  # rough seconds
+        return "plain" if size < 10_000 else quickest_engine(on_plain)
 
     def engines(self, tokens: int, passes: int = 1, large: bool = True) -> list[Engine]:
         """One for each core, if the job is large. PyTorch shares out its own work."""

@@ -34,4 +34,5 @@ def open_bundle(name: str, block: type[Block]) -> store.Bundle:
 
 
 def _check_foreign(folder: Path) -> None:
-    check_room_for(reading.architecture(folder)[1])
+    check_room_for(reading.architecture(folder)[1], 2 if reading.is_halved(folder) else 4)
+    reading.require(folder, store.TOKENIZER)

@@ -1,11 +1,11 @@
 """`train`: plan a run, or pick up a stopped one, and see it through."""
 
-import os
 import shlex
 import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ from byhand import builtin
 from byhand.api.model import Model, PathLike, load
 from byhand.data.downloads import is_users_own
 from byhand.engines.engine import Engine
-from byhand.engines.loading import check_choice, load_engine, need_torch
+from byhand.engines.loading import chosen_engine, load_engine, need_torch
 from byhand.engines.team import Team, leads, ranks
-from byhand.errors import ByhandError
+from byhand.errors import ByhandError, system_errors_named
 from byhand.model.transformer import Block
 from byhand.store import folder as store
 from byhand.store.claim import LOCK, claim
@@ -40,6 +40,7 @@ class Interrupted(KeyboardInterrupt):
         self.model, self.signal = model, signal
 
 
+@system_errors_named()
 def train(
     *data: PathLike | list[PathLike],
     out: PathLike | None = None,
@@ -66,19 +67,19 @@ def train(
     folder = None if out is None else Path(out).expanduser()
     observer = progress if isinstance(progress, Observer) else observer_for_this_place(progress)
     observer = observer if leads() else Observer()
-    check_choice(settings.get("engine"), settings.get("device"))
+    if engine := chosen_engine(settings.get("engine"), settings.get("device")):
+        settings["engine"] = engine
     if not resume and not settings.keys() & {"data", "task"}:
         raise ByhandError(
             "Name the text to train on: files, folders, shakespeare or tinyllm. Or give a --task."
         )
 
     def leaders_plan() -> Plan:
-        resuming = resume or _was_restarted(folder)
         if resume:
             _check_resumable(folder, overwrite, settings)
         if folder:
-            held.enter_context(claim(folder, replace=resuming or overwrite))
-        if not (folder and resuming and store.holds_model(folder)):
+            held.enter_context(claim(folder, replace=resume or overwrite))
+        if not (folder and resume and store.holds_model(folder)):
             return _new_plan(settings, generator, block, observer)
         return resumed_plan(store.load(folder, block), folder, settings, generator, observer.note)
 
@@ -88,9 +89,9 @@ def train(
         if plan.progress.finished:
             observer.note(f"The run in {folder} has already finished.")
             return Model(plan.bundle, str(folder))
-        engine, compiling = _engine_for(plan.recipe, observer)
+        kind, compiling = _engine_for(plan.recipe, observer)
         watching = observer, judge_for(plan), take_snapshot if leads() else lambda run: None
-        run = Run(plan, engine, folder if leads() else None, began + compiling, *watching, team)
+        run = Run(plan, kind, folder if leads() else None, began + compiling, *watching, team)
         run.train()
 
     model = Model(plan.bundle, str(folder or "unsaved"))
@@ -118,25 +119,12 @@ def _agreed_plan(
     team: Team, make: Callable[[], Plan], settings: dict[str, Any], generator: Any
 ) -> Plan:
     """The leader plans. The others rebuild its plan, as if they were resuming its run."""
-    plans = []
-
-    def describe() -> store.Bundle:
-        plans.append(plan := make())
-        plan.progress.cursor = list(plan.stream.cursor)
-        plan.bundle.training = plan.record()
-        return plan.bundle
-
-    bundle = team.leaders(describe)
-    if plans:
-        return plans[0]
+    make = cache(make)
+    bundle = team.leaders(lambda: make().described())
+    if team.rank == 0:
+        return make()
     own = {name: settings[name] for name in settings.keys() & {"data", "task", *FILES}}
     return resumed_plan(bundle, Path("the leader's folder"), own, generator, Observer().note)
-
-
-def _was_restarted(folder: Path | None) -> bool:
-    """After it loses a rank, `torchrun --max-restarts` runs the same command again."""
-    again = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
-    return again and folder is not None and (folder / store.RESUME).exists()
 
 
 def _engine_for(recipe: Recipe, observer: Observer) -> tuple[type[Engine], float]:
@@ -156,10 +144,10 @@ def _check_resumable(folder: Path | None, overwrite: bool, settings: dict[str, A
         raise ByhandError("Give --resume or --overwrite, not both.")
     if folder is None:
         raise ByhandError("--resume needs the run's folder as --out.")
-    # A run that was killed before its first save left only its lock. It starts again.
-    if not store.holds_model(folder) and not (
-        (folder / LOCK).exists() and settings.keys() & {"data", "task"}
-    ):
+    # A run that was killed before its first save left only its lock, and starts again. Under
+    # torchrun, one command must serve for the start and for each restart.
+    may_start = ((folder / LOCK).exists() or ranks() > 1) and settings.keys() & {"data", "task"}
+    if not (store.holds_model(folder) or may_start):
         raise ByhandError(
             f"{folder} holds no checkpoint to resume. Start the run without --resume."
         )

@@ -5,7 +5,7 @@ import sys
 from typing import NoReturn
 
 from byhand.cli.commands import app
-from byhand.errors import ByhandError
+from byhand.errors import ByhandError, system_errors_named
 from byhand.terminal.text import note
 
 
@@ -14,7 +14,8 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):  # UTF-8 in any locale
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        app(prog_name="byhand")
+        with system_errors_named():
+            app(prog_name="byhand")
     except ByhandError as error:
         note(f"byhand: {error}")
         sys.exit(2)

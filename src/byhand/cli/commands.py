@@ -119,6 +119,9 @@ def evaluate(
     delimiter: Annotated[
         str | None, Option(metavar="tab|comma|semicolon", help="Of a table.")
     ] = None,
+    window: Annotated[
+        int | None, Option(help="Tokens to read at once. Default: all that fit.")
+    ] = None,
     beam: Beam = 5,
     length_penalty: LengthPenalty = 1.0,
     tokenize: Annotated[str, Option(metavar="13a|none|intl|zh|char", help="For BLEU.")] = "13a",
@@ -130,7 +133,13 @@ def evaluate(
     """Measure how well a model predicts a text, or translates it."""
     from byhand.terminal import reports
 
-    reading = {"encoding": encoding, "field": field, "columns": columns, "delimiter": delimiter}
+    reading: dict[str, Any] = {
+        "encoding": encoding,
+        "field": field,
+        "columns": columns,
+        "delimiter": delimiter,
+    }
+    reading |= {"window": window}
     scoring = {"tokenize": tokenize, "lowercase": lowercase, "length_penalty": length_penalty}
     model = byhand.load(name, engine, device=device)
     result = model.evaluate(*data or [], target=target, task=task, beam=beam, **reading, **scoring)

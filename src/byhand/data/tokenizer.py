@@ -145,9 +145,20 @@ class Tokenizer:
     def decoder_after(self, earlier: Sequence[int]) -> Callable[[int], str]:
         """A function from each further id to the text that it adds: whole characters only."""
         stream = decoders.DecodeStream(skip_special_tokens=True)
-        for id in earlier[-8:]:  # enough to know the spacing, and to finish a character
-            stream.step(self.backend, id)
-        return lambda id: stream.step(self.backend, id) or ""
+
+        def step(id: int) -> str:
+            nonlocal stream
+            try:
+                return stream.step(self.backend, id) or ""
+            except Exception:  # bytes that are no character have spoilt text already given
+                stream = decoders.DecodeStream(skip_special_tokens=True)
+                return "\ufffd" + (stream.step(self.backend, id) or "")
+
+        # A few ids tell the spacing, and finish a character. They must begin with a whole one.
+        tails = [list(earlier[-count:]) for count in range(8, 12)]
+        for id in min(tails, key=lambda ids: self.backend.decode(ids).count("\ufffd")):
+            step(id)
+        return step
 
     @cached_property
     def begins_with_space(self) -> list[bool]:

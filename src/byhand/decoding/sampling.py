@@ -41,4 +41,6 @@ class Sampling:
     def choose(self, logits: Array, random: np.random.Generator) -> int:
         ids, chances = self.chances(logits)
         totals = chances.cumsum()
+        if not totals[-1] > 0:
+            raise ByhandError("The model's scores are not finite numbers. Its weights are damaged.")
         return int(ids[totals.searchsorted(random.random() * totals[-1], "right")])

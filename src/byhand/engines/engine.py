@@ -30,7 +30,7 @@ class Engine(Ops):
     nesterov: ClassVar[Callable[..., None]]
     orthogonalise: ClassVar[Callable[..., Any]]
     descend: ClassVar[Callable[..., None]]
-    add_and_measure: ClassVar[Callable[..., float]]
+    add_and_measure: ClassVar[Callable[..., float]]  # if it can have several workers
 
     # Muon takes matrices together while they have no more numbers than a core's own cache holds.
     most_at_once: ClassVar[int] = 1 << 16

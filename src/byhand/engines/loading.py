@@ -19,8 +19,8 @@ def need_torch(wanted: str) -> None:
         raise ByhandError(f'{wanted} needs PyTorch. Install it: pip install "byhand[torch]"')
 
 
-def check_choice(name: str | None, device: str | None) -> None:
-    """Refuse an engine or a device that cannot be had, before any work is done."""
+def chosen_engine(name: str | None, device: str | None) -> str | None:
+    """The engine that was asked for, if any: a GPU asks for torch. It refuses what is not here."""
     if name not in (None, "plain", "fast", "torch"):
         raise ByhandError(f"--engine must be plain, fast or torch, not {name!r}.")
     if device not in (None, "cpu", "cuda", "mps"):
@@ -33,6 +33,7 @@ def check_choice(name: str | None, device: str | None) -> None:
         from byhand.engines.pytorch import devices
 
         devices.find(device or "cpu")
+    return "torch" if on_gpu else name
 
 
 def load_engine(
@@ -43,12 +44,14 @@ def load_engine(
     compile: bool = False,
 ) -> tuple[type[Engine], float]:
     """An engine's class, and the seconds that compiling it took: 0, except on the first run."""
-    check_choice(name, device)
+    chosen_engine(name, device)
     if name == "torch":
         from byhand.engines.pytorch import Torch, devices
 
         settings = {"device": devices.find(device), "bfloat16": precision == "bfloat16"}
-        return type("Torch", (Torch,), settings | {"compiles": compile}), 0.0
+        return type(
+            "Torch", (Torch,), settings | {"compiles": compile, "notify": staticmethod(notify)}
+        ), 0.0
     if compile:
         raise ByhandError("--compile is for --engine torch.")
     if precision == "bfloat16" and (name == "plain" or not has_bfloat16()):

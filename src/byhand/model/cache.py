@@ -27,11 +27,13 @@ class Cache:
             self.positions = earlier.repeat(new.lengths) + new.positions
             self.new_rows = self.seen.starts.repeat(new.lengths) + self.positions
             return compute()
-        # One token for each sequence: the same ops as last time, unless the cache has moved.
+        # One token for each sequence: the same ops as last time, until the cache moves or
+        # the positions pass a power of two.
         self.positions, self.new_rows = earlier.copy(), self.seen.starts + earlier
         places = self.seen.starts, lengths, sources.starts, sources.lengths
         arrays = [tokens.ids, self.positions, self.new_rows, *places]
-        return self.repeat((len(new), self.count, self.capacity), arrays, compute)
+        key = len(new), self.count, self.capacity, (longest - 1).bit_length()
+        return self.repeat(key, arrays, compute)
 
     def add(self, name: str, new: Tensor) -> Tensor:
         """Store the new tokens' rows, and return those of all tokens."""

@@ -13,7 +13,7 @@ class Config:
     layers: int = setting("Blocks in the decoder.", least=1)
     width: int = setting("Numbers for each token.", least=1)
     heads: int = setting("Attention heads.", least=1)
-    context: int = setting("The most tokens that the model reads at once.", least=1)
+    context: int = setting("The most tokens that the model reads at once.", least=1, below=2**31)
     vocabulary: int = setting("The most tokens for a bpe or word tokenizer.", least=1, below=2**24)
     kv_heads: int = setting("Heads of keys and values, which query heads share.", least=1)
     feed_forward: int = setting("Width of the feed-forward layers.", least=1)

@@ -146,8 +146,8 @@ def _load(folder: Path, block: type[Block]) -> Bundle:
         bundle.source_tokenizer = _parse(
             folder, SOURCE_TOKENIZER, lambda x: _tokenizer(x, size, {})
         )
-    bundle.metrics = _parse(folder, METRICS, _rows, optional=True)
-    bundle.snapshots = _parse(folder, SNAPSHOTS, _rows, optional=True)
+    bundle.metrics = _parse(folder, METRICS, partial(_rows, "step"), optional=True)
+    bundle.snapshots = _parse(folder, SNAPSHOTS, partial(_rows, "number"), optional=True)
     return bundle
 
 
@@ -216,5 +216,8 @@ def _jsonl(rows: list[Json]) -> bytes:
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
-def _rows(content: bytes) -> list[dict[str, Any]]:
-    return [dict(json.loads(line)) for line in content.splitlines()]
+def _rows(counter: str, content: bytes) -> list[Json]:
+    rows = [dict(json.loads(line)) for line in content.splitlines()]
+    if not all(type(row[counter]) is int for row in rows):
+        raise ValueError(f"a {counter} is not a whole number")
+    return rows

@@ -42,7 +42,8 @@ def narrowest_type(paths: Iterable[Path]) -> DTypeLike:
 def _bfloat16() -> DTypeLike:
     from ml_dtypes import bfloat16  # importing it also teaches NumPy the type
 
-    return np.dtype(bfloat16)
+    kind: DTypeLike = np.dtype(bfloat16)
+    return kind
 
 
 def read(path: Path, name: str) -> Array:

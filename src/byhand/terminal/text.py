@@ -8,6 +8,8 @@ import textwrap
 _CONTROLS = {
     code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code not in (9, 10)
 }
+# So are halves of characters, which JSON allows. Those from 0xDC80 stand for a path's own bytes.
+_CONTROLS |= {x: f"\\u{x:x}" for x in (*range(0xD800, 0xDC80), *range(0xDD00, 0xE000))}
 
 
 def printable(text: str) -> str:

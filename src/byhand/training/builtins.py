@@ -31,8 +31,6 @@ def plan_for_builtin(name: str, settings: dict[str, Any], block: type[Block]) ->
     example = builtin.BUILTINS[name]
     batch = example.batch()
     given = {**example.recipe, "batch": len(batch.inputs.sequences), **settings}
-    if given.get("device", "cpu") != "cpu":
-        given["engine"] = "torch"
     if given["batch"] != len(batch.inputs.sequences):
         raise ByhandError(f"{name} trains on its whole corpus at once, so --batch does not apply.")
     recipe = Recipe(**pick(Recipe, {"decay_to": given["steps"], **given}))

@@ -41,12 +41,12 @@ def _free_memory(device: str) -> float:
     return devices.free_memory(device)
 
 
-def check_room_for(config: Config) -> None:
+def check_room_for(config: Config, bytes_each: int) -> None:
     """For a model that is only to be used."""
-    needed = 4 * count_parameters(config)
+    needed = bytes_each * count_parameters(config)
     if needed > ALWAYS_FITS and needed > (free := free_memory()):
         raise ByhandError(
-            f"The model needs {needed / 1e9:,.1f} GB of memory in float32, and "
+            f"The model needs {needed / 1e9:,.1f} GB of memory, and "
             f"{free / 1e9:,.1f} GB is free. Choose a smaller one."
         )
 

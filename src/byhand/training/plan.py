@@ -56,8 +56,12 @@ class Plan:
     def exam(self) -> Exam:
         return next(iter(self.exams.values()))
 
-    def record(self) -> dict[str, Any]:
-        """What a model folder keeps of its training."""
+    def described(self) -> Bundle:
+        """The bundle, with a record of its training from which the run can be rebuilt."""
+        self.progress.cursor = list(self.stream.cursor)
+        self.facts.left_out = max(self.facts.left_out, self.stream.left_out())
         parts: dict[str, Any] = {"job": self.job, "recipe": self.recipe, "data": self.facts}
         parts["progress"] = self.progress
-        return {name: asdict(part) for name, part in parts.items()} | {"choices": self.choices}
+        record = {name: asdict(part) for name, part in parts.items()}
+        self.bundle.training = record | {"choices": self.choices}
+        return self.bundle

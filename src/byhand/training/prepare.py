@@ -56,9 +56,7 @@ def plan_for_text(
 ) -> Plan:
     """`base` is the model to go on from, if there is one."""
     if base and not base.config.encoder_layers:
-        settings = {"lines": base.tokenizer.lines, **settings}
-        if settings.get("context", base.config.context) < base.config.context:
-            settings["window"] = settings.pop("context")  # the model keeps its context
+        settings = with_window({"lines": base.tokenizer.lines, **settings}, base.config)
     if "steps" not in settings:
         settings = {"time": sizing.DEFAULT_SECONDS, **settings}
     job = Job(**pick(Job, settings))
@@ -106,6 +104,13 @@ def plan_for_text(
             "text and says only how well that is memorised."
         )
     return plan
+
+
+def with_window(settings: dict[str, Any], base: Config) -> dict[str, Any]:
+    """A model keeps its context, so to go on with a shorter one is to train on shorter windows."""
+    if base.encoder_layers or settings.get("context", base.context) >= base.context:
+        return settings
+    return {"window" if name == "context" else name: x for name, x in settings.items()}
 
 
 def assemble(

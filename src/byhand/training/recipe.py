@@ -36,7 +36,9 @@ class Recipe:
     decay_from: int = setting("The step at which the rate starts to fall.", 0)
     decay_to: int = setting("The step at which the rate would reach 0.", 0)
     eval_every: int = setting("Steps between measurements of the held-back loss.", 100, least=1)
-    window: int = setting("Tokens in a training sequence, if fewer than the context.", 0)
+    window: int = setting(
+        "Tokens in a training sequence, if fewer than the context.", 0, below=2**31
+    )
     eval_size: int = setting("Characters of held-back text to measure on, if not all.", 0)
     engine: Literal["plain", "fast", "torch"] = setting(
         "NumPy alone, with compiled kernels, or PyTorch.", "fast"

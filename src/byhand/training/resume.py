@@ -8,25 +8,34 @@ from byhand import builtin
 from byhand.data.split import Split
 from byhand.data.streams import Shards
 from byhand.data.tasks.examples import Examples
+from byhand.engines.machine import cores
+from byhand.engines.team import ranks
 from byhand.errors import ByhandError
-from byhand.schema import build, flag
+from byhand.schema import build, check_settings, flag
 from byhand.store.folder import Bundle
 from byhand.training.builtins import plan_for_builtin
-from byhand.training.job import FILES, Job
+from byhand.training.job import FILES, SETTINGS, Job
 from byhand.training.plan import Facts, Plan, Progress
-from byhand.training.prepare import Notify, assemble, read_data
+from byhand.training.prepare import Notify, assemble, read_data, with_window
 from byhand.training.recipe import MACHINERY, Recipe
 from byhand.training.tasks import assemble_task, examples_of, runs_code
 
 
 def parts_of(bundle: Bundle) -> tuple[Job, Recipe, Facts, Progress]:
-    """The record that `Plan.record` made, checked."""
+    """The record that `Plan.described` made, checked."""
     try:
         job, recipe, data, progress = (
             dict(bundle.training[part]) for part in ("job", "recipe", "data", "progress")
         )
+        choices = dict(bundle.training.get("choices", {}))
+        check_settings(SETTINGS, {name: x for name, x in choices.items() if name != "data"})
+        paths, numbers = [*job["data"], *choices.get("data", [])], progress["best_scores"].values()
+        if not all(isinstance(x, str) for x in [*paths, *data["columns"]]):
+            raise ValueError("a path or a column is not text.")
+        if not all(isinstance(x, int | float) for x in numbers):
+            raise ValueError("a score is not a number.")
         return build(Job, job), build(Recipe, recipe), build(Facts, data), build(Progress, progress)
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise ByhandError(f"The model's record of its training is damaged: {error}") from error
 
 
@@ -63,6 +72,8 @@ def resumed_plan(
     choices = dict(bundle.training.get("choices", {}))
     remedy = f"To train this model another way, use --from {folder} with a new --out."
     began_with = {**asdict(job), **asdict(bundle.config), **asdict(recipe), **choices}
+    if job.from_model:
+        settings = with_window(settings, bundle.config)
     for name in settings.keys() - {"data", "task", *FILES, *MACHINERY}:  # data may have moved
         if settings[name] != began_with[name]:
             raise ByhandError(f"The run had {flag(name)} {began_with[name]}. {remedy}")
@@ -79,15 +90,19 @@ def resumed_plan(
     else:
         shards = Shards(same_data(job, facts, notify, remedy), bundle.tokenizer, recipe.seed)
         plan = assemble(job, recipe, bundle, shards, facts.tokens, choices)
+    measured = bundle.metrics[-1]["step"] if bundle.metrics else 0
+    cursor = [x for x in progress.cursor if type(x) is int and 0 <= x < 2**48]
+    if len(cursor) != len(plan.stream.cursor) or not 0 <= measured <= progress.step:
+        raise ByhandError(f"The record of where the run stopped is damaged. {remedy}")
     plan.progress, plan.choices, plan.stream.cursor = progress, choices, progress.cursor
     return plan
 
 
 def _moved(recipe: Recipe, asked: dict[str, Any]) -> Recipe:
     """The recipe for another engine or device, without what only the first one could do."""
-    if asked.get("device", "cpu") != "cpu":
-        asked = {"engine": "torch", **asked}
-    elif asked.get("engine", "torch") != "torch":
+    if (sharing := ranks(on_this_machine=True)) > 1:
+        asked = {"threads": min(recipe.threads, max(1, cores() // sharing)), **asked}
+    if asked.get("engine", "torch") != "torch":
         asked = {"device": "cpu", **asked}
     if any(asked.get(x, getattr(recipe, x)) != getattr(recipe, x) for x in ("engine", "device")):
         asked = {"precision": "float32", "compile": False, **asked}

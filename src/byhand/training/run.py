@@ -119,9 +119,8 @@ class Run:
         plan, step, engine = self.plan, self.progress.step, self.trainer.engines[0]
         self.clock.began, engine.compiling = self.clock.began + engine.compiling, 0.0
         self.clock.tick(step)
-        last, signals = self.team.totals(
-            0 if self.team.rank else self.last_step(), self.signal or 0
-        )
+        proposed = self.last_step() if self.team.rank == 0 else 0  # so that the sum is the leader's
+        last, signals = self.team.totals(proposed, self.signal or 0)
         self.stopped = signals > 0
         if last:
             recipe = replace(plan.recipe, steps=int(last))
@@ -204,14 +203,12 @@ class Run:
             weights.assign(copies[kind])
 
     def save(self) -> None:
-        plan, progress, began = self.plan, self.progress, time.monotonic()
-        progress.seconds, progress.cursor = self.clock.spent(), list(plan.stream.cursor)
-        plan.facts.left_out = max(plan.facts.left_out, plan.stream.left_out())
-        plan.bundle.training = plan.record()
+        began, self.progress.seconds = time.monotonic(), self.clock.spent()
+        bundle = self.plan.described()
         try:
             if self.out:
                 store.save(
-                    self.out, plan.bundle, None if progress.finished else _by_name(self.state())
+                    self.out, bundle, None if self.progress.finished else _by_name(self.state())
                 )
         except OSError as error:
             raise ByhandError(

@@ -131,14 +131,9 @@ class Sizer:
         else:
             from byhand.engines.pytorch import devices
 
-            self.settle("engine", "torch")
-            halved, long = (
-                devices.bfloat16_pays(self.device),
-                self.fixed.get("time", 0) >= WORTH_COMPILING,
-            )
-            self.settle(
-                "compile", long and self.text.lengths is None and devices.can_compile(self.device)
-            )
+            halved = devices.bfloat16_pays(self.device)
+            pays = self.fixed.get("time", 0) >= WORTH_COMPILING and self.text.lengths is None
+            self.settle("compile", pays and self.device == "cuda")
         self.settle("precision", "bfloat16" if halved and width >= 64 else "float32")
 
     def fine_tuning(self, width: int, steps: float, step_tokens: float) -> None:

@@ -65,8 +65,6 @@ def task_of(job: Job) -> Task:
     if own:
         return Task("own")
     size = getattr(job, kind.size_flag) or kind.usual_size
-    if size > kind.largest_size:
-        raise ByhandError(f"{flag(kind.size_flag)} can be at most {kind.largest_size:,}.")
     return kind(name, size, job.format or ("padded-reversed" if kind is Arithmetic else "plain"))
 
 

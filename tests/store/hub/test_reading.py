@@ -13,6 +13,8 @@ from cases import story
 
 import byhand
 from byhand.data.chat import conversation_ids
+from byhand.data.tokenizer import Tokenizer
+from byhand.terminal.text import printable
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 32}
 LLAMA3 |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "rope_theta": 50.0}
@@ -32,7 +34,7 @@ def edit(path, **changes):
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e3}}),
         ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 12, "vocab_size": 320}),
         ("arcee", {"dtype": torch.float16, "tie_word_embeddings": True}),
-        ("mistral", {"sliding_window": None}),
+        ("mistral", {"sliding_window": 128}),
         ("qwen2", {"vocab_size": 304}),
         ("qwen3", {"head_dim": 16}),
     ],
@@ -91,6 +93,7 @@ def test_rotary_scaling_as_older_versions_wrote_it(stock):
         ("llama", {"auto_map": {"AutoModel": "their.Code"}}, "auto_map"),
         ("llama", {"logit_softcapping": 30}, "logit_softcapping"),
         ("llama", {"tie_word_embeddings": True}, "lm_head.weight"),
+        ("llama", {"is_causal": False}, "is_causal"),
         ("mistral", {"sliding_window": 16}, "sliding_window"),
     ],
 )
@@ -143,10 +146,27 @@ def test_chat(stock, cli, refused):
     assert json.loads(cli("generate", folder, "Who?", *flags, "--json").out)["text"] == first
     messages += [{"role": "assistant", "content": first}, {"role": "user", "content": "Why?"}]
     replies = f"{first}\n{model.generate(messages, **options)}\n"
-    from byhand.terminal.text import printable
-
     assert cli("generate", folder, *flags, stdin=b"Who?\n\nWhy?\n").out == printable(replies)
     assert "no chat template" in refused("generate", "tinyllm", "2", "--chat")
+
+
+def test_a_template_that_is_added_to_an_export_counts(trained):
+    byhand.load(trained).export("out")
+    Path("out/chat_template.jinja").write_text(TEMPLATE)
+    assert byhand.load("out").tokenizer.chat == TEMPLATE
+
+
+def test_characters_that_are_spelt_in_bytes_stream_whole():
+    tokens = ["<eos>", "a", *(f"<0x{byte:02X}>" for byte in range(256))]
+    model = tokenizers.models.BPE({x: id for id, x in enumerate(tokens)}, [], byte_fallback=True)
+    backend = tokenizers.Tokenizer(model)
+    steps = [tokenizers.decoders.ByteFallback(), tokenizers.decoders.Fuse()]
+    backend.decoder = tokenizers.decoders.Sequence(steps)
+    tokenizer = Tokenizer(backend, pretrained=True)
+    for prompt in ("a鬱鬱鬱", "a😀😀\n", "鬱" * 9):
+        step = tokenizer.decoder_after(tokenizer.encode(prompt))
+        assert "".join(map(step, tokenizer.encode("a猫"))) == "a猫"
+    assert "".join(map(step, [1, 2 + 0x0A, 2 + 0xE2, 1])) == "a\n\ufffda"
 
 
 def test_a_template_cannot_reach_python(stock, refused):
@@ -162,6 +182,7 @@ def test_fine_tuning_keeps_the_tokens_and_the_context(stock, same_as_transformer
     tuned = byhand.train(book, from_model=folder, out="tuned", **settings)
     assert tuned.evaluate(book)["loss"] < before - 1
     assert (tuned.context, tuned.bundle.training["recipe"]["window"]) == (128, 32)
+    byhand.train(book, from_model=folder, out="tuned", resume=True, **settings)  # same settings
     byhand.load("tuned").export("out")
     same_as_transformers(tuned, "out")
 

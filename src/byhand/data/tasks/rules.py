@@ -31,6 +31,8 @@ class Task:
 
     def __post_init__(self) -> None:
         check(self)
+        if self.size > self.largest_size:
+            raise ByhandError(f"--{self.size_flag or 'size'} can be at most {self.largest_size:,}.")
 
     def spell(self, prompt: str) -> str:
         """What the model reads."""
@@ -62,7 +64,7 @@ class Task:
 
     def longer(self) -> "Task | None":
         """The same task, a size larger."""
-        return replace(self, size=self.size + 1) if self.size else None
+        return replace(self, size=self.size + 1) if 0 < self.size < self.largest_size else None
 
 
 class Arithmetic(Task):

@@ -11,11 +11,11 @@ from typing import ClassVar
 import numpy as np
 
 from byhand.arrays import Array, Parameter, Weights
-from byhand.engines.fast.one_row import WORTH_SHARING, Crew, row_times
 from byhand.engines.fast import activations, basic, positions, shallow, updates
 from byhand.engines.fast.attention import Attend
 from byhand.engines.fast.buffers import Buffers
 from byhand.engines.fast.norms import Norm
+from byhand.engines.fast.one_row import WORTH_SHARING, Crew, row_times
 from byhand.engines.fast.replay import ReplayingTape
 from byhand.engines.fast.softmax import Loss, likeliest
 from byhand.engines.fast.tile import TILE_COLUMNS

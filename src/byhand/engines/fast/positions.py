@@ -18,8 +18,8 @@ class Sinusoids(FastOp, plain.Sinusoids):
 
     def forward(self, positions: Array, waves: Waves) -> Array:
         # A replay may reach later positions than this pass does: as many as the batch has rows,
-        # or as the cache has room for.
-        length = 1 << max(len(positions), int(positions.max(initial=255))).bit_length()
+        # or the next power of two.
+        length = 1 << max(len(positions), int(positions.max(initial=0))).bit_length()
         if (length, waves) not in self.tables:
             table = super().forward(np.arange(length), waves)
             self.tables[length, waves] = np.ascontiguousarray(table)

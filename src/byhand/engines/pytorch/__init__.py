@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -12,7 +13,6 @@ from byhand.arrays import Batch, Sequences, Tokens, Weights
 from byhand.engines.engine import Engine, Loss, Noise
 from byhand.engines.pytorch import updates
 from byhand.engines.pytorch.ops import TorchOps
-from byhand.errors import ByhandError
 
 
 class TorchWeights(Weights):
@@ -34,16 +34,16 @@ class TorchWeights(Weights):
 
 
 class Torch(TorchOps, Engine):
-    """`load_engine` makes a subclass with these three settings."""
+    """`load_engine` makes a subclass with these settings."""
 
     device: ClassVar[torch.device] = torch.device("cpu")
     bfloat16: ClassVar[bool] = False  # for training's products; evaluation stays float32
-    compiles: ClassVar[bool] = False
+    compiles = False
+    notify: Callable[[str], None]
 
     adam = staticmethod(updates.adam)
     nesterov = staticmethod(updates.nesterov)
     descend = staticmethod(updates.descend)
-    add_and_measure = staticmethod(updates.add_and_measure)
     most_at_once = 1 << 26  # a GPU would rather have few calls
 
     def __init__(self, weights: Weights) -> None:
@@ -69,40 +69,47 @@ class Torch(TorchOps, Engine):
             return updates.orthogonalise(matrices)
 
     def differentiate(self, loss: Loss, batch: Batch, into: Weights, noise: Noise) -> float:
-        ops, began, known = self.learner, time.monotonic(), len(self.compiled)
-        ops.dropout_rate, ops.seeds = noise.rate, [noise.seed % 2**32, *noise.rows_before]
-        leaves = [ops.parameters[parameter.name] for parameter in into.spans]  # in the flat order
+        self.learner.dropout_rate = noise.rate
+        self.learner.seeds = [noise.seed % 2**32, *noise.rows_before]
+        sequences = batch.inputs.sequences
         # Compiled code is for one shape, so it serves only windows of running text.
-        same_shape = batch.inputs.sequences.even_length and not batch.source
+        if not (self.compiles and sequences.even_length and not batch.source):
+            return self.backpropagate(lambda: loss(self.learner, batch), into)
+        key = loss, len(sequences), sequences.even_length
+        if key in self.compiled:
+            return self.backpropagate(lambda: self.compiled[key](batch), into)
+        began, self.compiled[key] = time.monotonic(), self.compile(loss, sequences)
         try:
-            with torch.enable_grad(), self.mixed_precision():
-                result = (
-                    self.run_compiled(loss, batch)
-                    if self.compiles and same_shape
-                    else loss(ops, batch)
-                )
-            grads = torch.autograd.grad(result, leaves, materialize_grads=True)
-            torch.cat([grad.flatten() for grad in grads], out=torch.as_tensor(into.flat))
-        except torch.OutOfMemoryError as error:
-            raise ByhandError(
-                "The GPU ran out of memory. Lower --batch or --context, or raise --accumulate."
-            ) from error
-        if len(self.compiled) > known:
+            return self.backpropagate(lambda: self.compiled[key](batch), into)
+        except RuntimeError as error:  # no compiler, say, or too old a GPU
+            self.compiles, cause = False, str(error).strip().split("\n")[0]
+            self.notify(f"torch.compile failed ({cause}). Training goes on without it.")
+            return self.differentiate(loss, batch, into, noise)
+        finally:
             self.compiling += time.monotonic() - began
+
+    def backpropagate(self, forward: Callable[[], torch.Tensor], into: Weights) -> float:
+        with torch.enable_grad(), self.mixed_precision():
+            result = forward()
+        leaves = [self.learner.parameters[x.name] for x in into.spans]  # in the flat array's order
+        grads = torch.autograd.grad(result, leaves, materialize_grads=True)
+        torch.cat([grad.flatten() for grad in grads], out=torch.as_tensor(into.flat))
         return float(result.item())
 
-    def run_compiled(self, loss: Loss, batch: Batch) -> torch.Tensor:
-        ops, sequences = self.learner, batch.inputs.sequences
+    def compile(self, loss: Loss, sequences: Sequences) -> Callable[[Batch], torch.Tensor]:
+        """The compiler must see only tensors change, and no NumPy at all."""
+        ops, layout = self.learner, Sequences(sequences.lengths)
+        tensor: Callable[[Any], Any] = partial(torch.as_tensor, device=self.device)
+        vars(layout).update(
+            positions=tensor(sequences.positions), even_length=sequences.even_length
+        )
+        compiled = torch.compile(
+            lambda ids, labels: loss(ops, Batch(Tokens(ids, layout), labels)), dynamic=False
+        )
 
-        def tensor(numbers: Any) -> Any:
-            return torch.as_tensor(numbers, device=self.device)
+        def run(batch: Batch) -> torch.Tensor:
+            ops.seeds = tensor(ops.seeds)
+            result: torch.Tensor = compiled(tensor(batch.inputs.ids), tensor(batch.labels))
+            return result
 
-        key = loss, len(sequences), sequences.even_length
-        if key not in self.compiled:
-            layout = Sequences(sequences.lengths)
-            layout.positions, layout.even_length = tensor(layout.positions), layout.even_length
-            self.compiled[key] = torch.compile(
-                lambda ids, labels: loss(ops, Batch(Tokens(ids, layout), labels)), dynamic=False
-            )
-        ops.seeds = tensor(ops.seeds)  # as plain numbers, they would be compiled in
-        return self.compiled[key](tensor(batch.inputs.ids), tensor(batch.labels))
+        return run

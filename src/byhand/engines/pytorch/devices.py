@@ -2,11 +2,10 @@
 
 import os
 import time
-from importlib.util import find_spec
-from shutil import which
 
 import torch
 
+from byhand.engines.team import ranks
 from byhand.errors import ByhandError
 
 
@@ -15,6 +14,10 @@ def find(name: str) -> torch.device:
         raise ByhandError(
             "--device mps needs a Mac with Apple silicon, and PyTorch for arm64: "
             "pip install torch. Or use --device cpu."
+        )
+    if name == "mps" and ranks() > 1:
+        raise ByhandError(
+            "A Mac has one GPU, so --device mps takes one process. Leave out torchrun."
         )
     if name != "cuda":
         return torch.device(name)
@@ -36,11 +39,6 @@ def find(name: str) -> torch.device:
 def bfloat16_pays(name: str) -> bool:
     """NVIDIA's GPUs have had the instructions since Ampere."""
     return name == "cuda" and torch.cuda.get_device_capability(find(name))[0] >= 8
-
-
-def can_compile(name: str) -> bool:
-    """torch.compile writes GPU kernels with Triton, which needs a C compiler."""
-    return name == "cuda" and bool(find_spec("triton") and (which("gcc") or which("clang")))
 
 
 def speed(name: str) -> float:

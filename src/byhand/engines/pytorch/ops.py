@@ -13,6 +13,8 @@ from torch.nn import functional
 from byhand.arrays import IGNORED, Array, Parameter, Sequences
 from byhand.ops import Ops, Visibility, Waves
 
+MOST_LOGITS = 1 << 27
+
 
 class TorchOps(Ops):
     def __init__(self, parameters: Mapping[str, Tensor]) -> None:
@@ -51,6 +53,14 @@ class TorchOps(Ops):
         hashes = scramble(cells & WORD, scramble(self.seeds[0], salt_of(name)))
         kept: Tensor = hashes >= int(self.dropout_rate * 2**32)
         return x * kept / (1 - self.dropout_rate)
+
+    def loss(self, x: Tensor, table: Parameter, labels: Array, count: int, smoothing: float) -> Any:
+        """Some rows at a time: a long text's logits, for a large vocabulary, can fill a GPU."""
+        rows = max(1, MOST_LOGITS // table.shape[0])
+        pieces = [slice(first, first + rows) for first in range(0, len(x), rows)]
+        return sum(
+            Ops.loss(self, x[some], table, labels[some], count, smoothing) for some in pieces
+        )
 
 
 WORD = 2**32 - 1

@@ -1,6 +1,7 @@
 """A team of processes that `torchrun` has started, on one machine or several."""
 
-import os
+import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -23,11 +24,9 @@ class Ranks(Team):
             on_gpus = torch.cuda.is_available() and distributed.is_nccl_available()
             with _in_contact():
                 store, rank, size = next(rendezvous("env://"))
-                # torchrun keeps its store over a restart, with the lost ranks' addresses in it.
-                attempt = f"byhand{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
                 distributed.init_process_group(
                     "cpu:gloo,cuda:nccl" if on_gpus else "gloo",
-                    store=distributed.PrefixStore(attempt, store),  # type: ignore[attr-defined]
+                    store=distributed.PrefixStore(_fresh_name(store, rank, size), store),  # type: ignore[attr-defined]
                     rank=rank,
                     world_size=size,
                 )
@@ -65,10 +64,30 @@ class Ranks(Team):
             distributed.destroy_process_group()
 
 
+def _fresh_name(store: Any, rank: int, size: int) -> str:
+    """torchrun keeps its store over a restart, with the addresses of ranks that are gone.
+
+    So each attempt needs a name of its own. Each rank draws a ticket, and the leader answers it.
+    """
+    if rank:
+        name: str = store.get(f"byhand/answer {store.add('byhand/tickets', 1)}").decode()
+        store.add(name, 1)
+        return name
+    name, answered = f"byhand/{uuid.uuid4()}", 0
+    while store.add(name, 0) < size - 1:
+        while answered < store.add("byhand/tickets", 0):
+            answered += 1
+            store.set(f"byhand/answer {answered}", name)
+        time.sleep(0.01)
+    return name
+
+
 @contextmanager
 def _in_contact() -> Iterator[None]:
     try:
         yield
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
         raise ByhandError(
             "Lost contact with another rank. The last checkpoint is whole: run the same command "

@@ -22,10 +22,6 @@ def descend(weights: Tensor, direction: Tensor, rate: float, shrink: float) -> N
     weights.mul_(shrink).sub_(direction, alpha=rate)
 
 
-def add_and_measure(total: Tensor, part: Tensor) -> float:
-    return float(total.add_(part) @ total)
-
-
 def orthogonalise(matrices: Tensor) -> Tensor:
     a, b, c = NEWTON_SCHULZ
     wide = matrices.shape[1] < matrices.shape[2]

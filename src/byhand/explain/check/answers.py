@@ -181,7 +181,7 @@ def _number(step: Step, cell: Any, row: int, column: int) -> Decimal:
         number = Decimal("nan")
     if not number.is_nan() and is_masked(float(number)):
         return Decimal(MASKED)
-    if not number.is_finite() or abs(number) > 1e100:
+    if not number.is_finite() or abs(float(number)) > 1e100:
         wanted = "a token of the vocabulary" if step.vocabulary else "a number such as -0.25"
         raise ByhandError(f"{where} is {str(cell)[:40]!r}, which is not {wanted}.")
     return number

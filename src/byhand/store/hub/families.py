@@ -103,7 +103,10 @@ ARCEE = replace(
 )
 
 MISTRAL = replace(
-    LLAMA, class_name="MistralForCausalLM", keys=_LLAMA_KEYS, assumed={"sliding_window": None}
+    LLAMA,
+    class_name="MistralForCausalLM",
+    keys=_LLAMA_KEYS | {"num_key_value_heads": ("kv_heads", 8)},
+    assumed={"sliding_window": None},
 )
 
 QWEN2 = replace(

@@ -8,8 +8,6 @@ from byhand.errors import ByhandError
 from byhand.store.folder import CONFIG, TOKENIZER
 from byhand.store.hub import reading
 
-Notify = Callable[[str], None]
-
 
 def is_hub_id(name: str) -> bool:
     """Such as owner/model. A slip in the path of one's own model is not sent anywhere."""
@@ -17,7 +15,7 @@ def is_hub_id(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII)) and not Path(owner).exists()
 
 
-def fetch(name: str, notify: Notify, check: Callable[[Path], object]) -> Path:
+def fetch(name: str, notify: Callable[[str], None], check: Callable[[Path], object]) -> Path:
     """The model's folder. `check` sees it first, before any weights are downloaded."""
     try:
         return _cached(name) or _download(name, notify, check)
@@ -43,7 +41,7 @@ def _cached(name: str) -> Path | None:
     return folder if all(file.exists() for file in needed) else None
 
 
-def _download(name: str, notify: Notify, check: Callable[[Path], object]) -> Path:
+def _download(name: str, notify: Callable[[str], None], check: Callable[[Path], object]) -> Path:
     from huggingface_hub import snapshot_download
 
     folder = Path(snapshot_download(name, allow_patterns=list(reading.SMALL_FILES)))

@@ -27,6 +27,11 @@ def is_foreign(folder: Path) -> bool:
         return False
 
 
+def is_halved(folder: Path) -> bool:
+    settings = _json(folder, CONFIG)
+    return "bfloat16" in (settings.get("dtype"), settings.get("torch_dtype"))
+
+
 def architecture(folder: Path) -> tuple[Family, Config]:
     settings = _json(folder, CONFIG)
     with blaming(folder, CONFIG):
@@ -36,13 +41,20 @@ def architecture(folder: Path) -> tuple[Family, Config]:
 def load(folder: Path) -> Bundle:
     (family, config), files = architecture(folder), weight_files(folder)
     for file in files:
-        with blaming(folder, file.name):
-            file.stat()
+        require(folder, file.name)
     with blaming(folder, INDEX if len(files) > 1 else WEIGHTS):
         check_size(config, files)
         weights = read_weights(family, Transformer(config).parameters(), files)
     with blaming(folder, TOKENIZER):
         return Bundle(config, weights, _tokenizer(folder, config))
+
+
+def require(folder: Path, name: str) -> None:
+    if not (folder / name).exists():
+        raise ByhandError(
+            f"{folder} is not a whole model folder: it has no {name}. If it is in an older format, "
+            "open the model and its tokenizer in transformers, and call save_pretrained on both."
+        )
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -61,7 +73,14 @@ def _tokenizer(folder: Path, config: Config) -> Tokenizer:
     # Some models round their embedding up, with rows that no token has.
     backend.add_special_tokens([f"<|row {id}|>" for id in range(size, config.vocabulary)])
     settings = _json(folder, CONFIG)
-    framing = settings.get("byhand") or _framing(folder, settings, backend, config)
+    framing, own = _framing(folder, settings, backend, config), settings.get("byhand", {})
+    # What byhand exported is read as it was, unless it has been given other tokens since.
+    unchanged = (framing["end"], framing["other_ends"], framing["chat"]) == (
+        own.get("end"),
+        [],
+        None,
+    )
+    framing = own if unchanged else framing | {"lines": own.get("lines", framing["lines"])}
     return Tokenizer.checked_against(backend, framing, config.vocabulary)
 
 

@@ -29,8 +29,10 @@ STRETCHES = {"default": {}, "dynamic": {}, "linear": {"factor": "stretch"}, "lla
 HARMLESS = re.compile(
     r"_.*|.*drop.*|.*_version|.*_token_id|summary_.*|output_.*|unsloth.*|transformers\.js_config"
     r"|architectures|model_type|byhand|(torch_)?dtype|use_cache|return_dict|init(ializer_range|_std)"
-    r"|id2label|label2id|task_specific_params|gradient_checkpointing|chunk_size_feed_forward"
-    r"|do_sample|temperature|top_[kp]|m(ax|in)_length|num_beams|(length|repetition)_penalty"
+    r"|id2label|label2id|num_labels|task_specific_params|gradient_checkpointing|tokenizer_class"
+    r"|chunk_size_feed_forward|max_sequence_length|is_decoder|attn_implementation|use_flash_att.*"
+    r"|do_sample|temperature|top_[kp]|typical_p|m(ax|in)_length|early_stopping|.*_penalty"
+    r"|num_(beams|beam_groups|return_sequences)|no_repeat_ngram_size"
 )
 
 
@@ -44,8 +46,9 @@ def config_from(theirs: Json) -> tuple[Family, Config]:
             f"implements. Those are {', '.join(sorted(FAMILIES))}."
         )
     family, left = FAMILIES[kind], dict(theirs)
-    if theirs.get("architectures") not in (None, [family.class_name]):
-        _refuse("architectures", theirs["architectures"])
+    for name in theirs.get("architectures") or []:  # with a tied output, the bare stack will do
+        if name.lower() != family.class_name.lower() and not name.endswith("Model"):
+            _refuse("architectures", theirs["architectures"])
     ours = dict(family.design)
     for key, (name, default) in family.keys.items():
         value = left.pop(key, default)
@@ -57,9 +60,15 @@ def config_from(theirs: Json) -> tuple[Family, Config]:
         ours |= _rotary(left)
     if set(left.pop("layer_types", None) or ()) - {"full_attention"}:
         _refuse("layer_types", theirs["layer_types"])
+    if kind == "mistral" and (left.setdefault("sliding_window", 4096) or 0) >= ours["context"]:
+        del left["sliding_window"]
+    assumed = {"is_causal": True, **family.assumed}
     for key, value in left.items():
-        unset = value in (None, False, {}, []) or key in family.ignored or HARMLESS.fullmatch(key)
-        if value != family.assumed[key] if key in family.assumed else not unset:
+        if key in assumed:
+            fine = value == assumed[key]
+        else:
+            fine = not value or key in family.ignored or HARMLESS.fullmatch(key)
+        if not fine:
             _refuse(key, value)
     if ours.get("head_size", 0) * ours["heads"] == ours["width"]:
         del ours["head_size"]

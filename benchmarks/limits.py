@@ -1,0 +1,46 @@
+"""The most that this machine can do, as functions to time beside a job."""
+
+from functools import cache, partial
+
+import numpy as np
+from timing import report, seconds_each
+
+SIDE = 2048
+BYTES = 1 << 29
+
+
+@cache
+def operations_a_second(precision):
+    """In large matrix products, on all cores: NumPy's in float32, and PyTorch's in bfloat16."""
+    import torch
+
+    x = np.ones((SIDE, SIDE), np.float32)
+    x = x if precision == "float32" else torch.from_numpy(x).bfloat16()
+    return 2 * SIDE**3 / seconds_each({"": lambda: x @ x})[""]
+
+
+def share_of_products(operations, seconds, precision):
+    return f"{operations / seconds / operations_a_second(precision):.0%} of {precision} products"
+
+
+def memory_reader():
+    """A function that reads BYTES, on all cores."""
+    return partial(
+        np.matmul, np.ones((BYTES // 4 // 4096, 4096), np.float32), np.ones(4096, np.float32)
+    )
+
+
+def limits(_):
+    from byhand.engines.machine import has_bfloat16
+
+    for precision in ["float32", "bfloat16"][: 1 + has_bfloat16()]:
+        report(
+            f"Limit: {precision} products",
+            f"{operations_a_second(precision) / 1e9:,.0f} GFLOP/s",
+            "",
+        )
+    report(
+        "Limit: reading memory",
+        f"{BYTES / seconds_each({'': memory_reader()})[''] / 1e9:.0f} GB/s",
+        "",
+    )

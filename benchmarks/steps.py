@@ -1,0 +1,122 @@
+"""The time of one training step beside PyTorch, and how much of it more cores could not share."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from limits import share_of_products
+from timing import report, seconds_each
+
+from byhand.data.batches import batch_of, in_parts
+from byhand.engines import machine
+from byhand.engines.loading import load_engine
+from byhand.engines.workers import Workers
+from byhand.model.config import Config
+from byhand.model.initial import initial_weights
+from byhand.model.transformer import Transformer
+from byhand.training.recipe import Recipe
+from byhand.training.trainer import Trainer
+
+
+class Shape(NamedTuple):
+    layers: int
+    width: int
+    heads: int
+    context: int
+    batch: int
+    vocabulary: int = 65
+
+    def __str__(self):
+        return f"{self.layers} × {self.width}, context {self.context:,}, batch {self.batch}, {self.vocabulary:,} tokens"
+
+    def operations(self):
+        """In the products of the forward and backward pass. Attention's masked half is left out."""
+        per_layer = 12 * self.width + self.context
+        return (
+            6 * self.batch * self.context * self.width * (self.layers * per_layer + self.vocabulary)
+        )
+
+    def windows(self):
+        return np.random.default_rng(0).integers(
+            self.vocabulary, size=(self.batch, self.context + 1)
+        )
+
+
+TARGETS = {
+    Shape(2, 32, 2, 16, 32): "3×",
+    Shape(4, 128, 4, 64, 12): "2.5×",
+    Shape(6, 384, 6, 256, 8): "2× in float32, and 1×",
+}
+UNTUNED = [
+    Shape(3, 105, 5, 50, 10),
+    Shape(4, 128, 4, 64, 12, 50_000),
+    Shape(4, 128, 4, 1024, 2),
+    Shape(4, 128, 4, 256, 1),
+]
+PRECISIONS = ["float32", "bfloat16"][: 1 + machine.bfloat16_pays()]
+
+
+def steps(_, shapes=TARGETS):
+    for shape in shapes:
+        ours, theirs = time_steps(shape)
+        cells = (
+            "; ".join(f"{name} {1e3 * seconds:.3g} ms" for name, seconds in times.items())
+            for times in (theirs, ours)
+        )
+        best = min(ours, key=ours.get)
+        full = min(s for name, s in theirs.items() if "float32" in name) / ours["float32"]
+        ratios = f"{min(theirs.values()) / ours[best]:.1f}× best to best; {full:.1f}× in float32"
+        share = "; ".join(
+            share_of_products(shape.operations(), s, name) for name, s in ours.items()
+        )
+        report(f"A step at {shape}", *cells, ratios, TARGETS.get(shape, ""), share)
+
+
+def time_steps(shape):
+    import peers
+    import torch
+
+    windows = torch.tensor(shape.windows())
+    batch = windows[:, :-1].contiguous(), windows[:, 1:].contiguous()
+    torch.compiler.reset()
+    functions = {
+        mode: partial(peers.stepper(peers.nano_gpt(*shape[:4], shape.vocabulary), mode), *batch)
+        for mode in peers.MODES
+    }
+    with Workers(min(machine.cores(), shape.batch)) as workers:
+        functions |= {name: our_step(shape, name, workers) for name in PRECISIONS}
+        times = seconds_each(functions)
+    theirs = {mode: times.pop(mode) for mode in peers.MODES}
+    return times, theirs
+
+
+def our_step(shape, precision, workers):
+    nano_gpt = {"positions": "learned", "norm": "layer", "activation": "gelu"}
+    sizes = {name: x for name, x in shape._asdict().items() if name != "batch"}
+    model = Transformer(
+        Config(kv_heads=shape.heads, feed_forward=4 * shape.width, **sizes, **nano_gpt)
+    )
+    adamw = {"optimizer": "adamw", "lr": 1e-3, "weight_decay": 0.1}
+    recipe = Recipe(steps=1, batch=shape.batch, threads=workers.count, **adamw)
+    engine, _ = load_engine("fast", print, precision)
+    trainer = Trainer(model, initial_weights(model, 0), recipe, engine, workers)
+    parts = [batch_of(list(shape.windows()[part])) for part in in_parts(shape.batch, workers.count)]
+    return partial(trainer.step, parts, 1000, 1.0)
+
+
+def serial(_):
+    """A model with next to no numbers makes the same calls, so its time is what needs the GIL.
+
+    Each core makes those calls, and they take turns. That bounds the gain from eight cores.
+    """
+    for shape in TARGETS:
+        hollow = shape._replace(width=2, heads=1, context=1, batch=1)
+        with Workers(1) as alone, Workers(machine.cores()) as together:
+            cases = {"one": (shape, alone), "all": (shape, together), "python": (hollow, alone)}
+            times = seconds_each(
+                {name: our_step(x, PRECISIONS[-1], workers) for name, (x, workers) in cases.items()}
+            )
+        one, python = times["one"], times["python"]
+        eight = one / max((one - python) / 8 + python, 8 * python)
+        found = f"at most {python / one:.1%} of a step on one core; {machine.cores()} cores gain {one / times['all']:.2f}×"
+        report(f"Serial share at {shape}", "", found, f"8 cores could gain {eight:.1f}×")
