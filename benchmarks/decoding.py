@@ -1,8 +1,10 @@
-"""Generating and translating, beside the same weights in transformers, CTranslate2 and llama.cpp."""
+"""Decoding, beside the same weights in transformers, CTranslate2 and llama.cpp."""
 
 import json
 import shutil
+import sys
 from functools import partial
+from subprocess import PIPE, Popen
 
 import limits
 from timing import byhand, median_run, new_path, program, python, report, seconds_each
@@ -81,49 +83,57 @@ def translate(model, sentences):
         report(job, f"{peer:.2f} s", f"{ours:.2f} s", f"{peer / ours:.2f}×", "1×")
 
 
-def hub(data):
-    import ctranslate2
+# In a process of its own: beside PyTorch's threads, CTranslate2 loses a third of its speed.
+GENERATOR = """
+import json, sys
+sys.modules["torch"] = sys.modules["transformers"] = None
+import ctranslate2
+path, threads = sys.argv[1], int(sys.argv[2])
+generator = ctranslate2.Generator(path, compute_type="float32", intra_threads=threads)
+for line in sys.argv[3:] or sys.stdin:
+    prompt, count = json.loads(line)
+    lengths = {"min_length": count, "max_length": count}
+    generator.generate_batch([prompt], **lengths, include_prompt_in_result=False)
+    print(flush=True)
+"""
 
+
+def hub(data):
     for name in HUB:
         model, path = api.load(name, "fast"), converted(name)
-        generator = ctranslate2.Generator(path, compute_type="float32", intra_threads=cores())
-        long = model.decode(
-            model.encode((data / "tinyshakespeare.txt").read_text()[:9999])[:LONG_PROMPT]
-        )
-        functions = {"memory": limits.memory_reader()}
-        for job, (prompt, tokens) in {"decode": (PROMPT, TOKENS), "prompt": (long, 1)}.items():
-            pieces = [model.tokenizer.backend.encode(prompt).tokens]
-            options = {
-                "min_length": tokens,
-                "max_length": tokens,
-                "include_prompt_in_result": False,
-            }
-            functions[job, "peer"] = partial(generator.generate_batch, pieces, **options)
-            functions[job, "ours"] = greedy(model, prompt, tokens)
-        times, weights = seconds_each(functions), model.bundle.weights
-        others = llama_cpp(model)
-        read = (
-            TOKENS
-            * weights.flat.nbytes
-            / times["decode", "ours"]
-            / (limits.BYTES / times["memory"])
-        )
-        for job, tokens, more in [
-            ("decode", TOKENS, ["2×", f"{read:.0%} of memory"]),
-            ("prompt", LONG_PROMPT, []),
-        ]:
+        times, others = side_by_side(model, path, data), llama_cpp(model)
+        read = TOKENS * model.bundle.weights.flat.nbytes / times["decode", "ours"]
+        share = f"{read / (limits.BYTES / times['memory']):.0%} of memory"
+        for job, tokens, more in [("decode", TOKENS, ["2×", share]), ("prompt", LONG_PROMPT, [])]:
             peer, ours = (tokens / times[job, side] for side in ("peer", "ours"))
-            peers = (
-                f"CTranslate2 {peer:,.0f} tokens/s; llama.cpp {others.get(job, 'is not installed')}"
-            )
-            report(
-                f"{name}: {job}, {tokens} tokens",
-                peers,
-                f"{ours:,.0f} tokens/s",
-                f"{ours / peer:.2f}×",
-                *more,
-            )
-        loading(name, path, 4 * weights.size / 1e6)
+            peers = f"CTranslate2 {peer:,.0f}; llama.cpp {others.get(job, 'is not installed')}"
+            cells = peers, f"{ours:,.0f} tokens/s", f"{ours / peer:.2f}×"
+            report(f"{name}: {job}, {tokens} tokens", *cells, *more)
+        loading(model, path)
+
+
+def request(model, prompt, tokens):
+    return json.dumps([model.tokenizer.backend.encode(prompt).tokens, tokens])
+
+
+def side_by_side(model, path, data):
+    plays = (data / "tinyshakespeare.txt").read_text()[:9999]
+    jobs = {
+        "decode": (PROMPT, TOKENS),
+        "prompt": (model.decode(model.encode(plays)[:LONG_PROMPT]), 1),
+    }
+    command = [sys.executable, "-c", GENERATOR, path, str(cores())]
+    with Popen(command, stdin=PIPE, stdout=PIPE, text=True) as peer:
+
+        def ask(line):
+            print(line, file=peer.stdin, flush=True)
+            assert peer.stdout.readline()
+
+        functions = {"memory": limits.memory_reader()}
+        for job, arguments in jobs.items():
+            functions[job, "peer"] = partial(ask, request(model, *arguments))
+            functions[job, "ours"] = greedy(model, *arguments)
+        return seconds_each(functions)
 
 
 def llama_cpp(model):
@@ -137,19 +147,16 @@ def llama_cpp(model):
     return {"decode" if row["n_gen"] else "prompt": f"{row['avg_ts']:,.0f}" for row in rows}
 
 
-def loading(name, path, megabytes):
-    """Whole processes. CTranslate2's has no tokenizer, and is kept from importing PyTorch."""
-    script = (
-        "import sys; sys.modules['torch'] = sys.modules['transformers'] = None; import ctranslate2;"
-        f"ctranslate2.Generator({path!r}).generate_batch([['The']], max_length=int(sys.argv[1]))"
-    )
-    ours = partial(byhand, "generate", name, PROMPT, "--temperature", 0, "--max-tokens")
-    first = [median_run(partial(x, 2), 3).seconds for x in (partial(python, "-c", script), ours)]
-    report(
-        f"{name}: start, load and two tokens",
-        *(f"{x:.2f} s" for x in first),
-        f"{first[0] / first[1]:.2f}×",
-    )
-    peaks = python("-c", script, TOKENS).megabytes, ours(TOKENS).megabytes
-    ratio = f"{peaks[1] / megabytes:.2f}× the float32 weights"
-    report(f"{name}: peak memory", *(f"{x:.0f} MB" for x in peaks), ratio, "1.3×")
+def loading(model, path):
+    """Whole processes. CTranslate2's has no tokenizer to load."""
+
+    def theirs(tokens):
+        return python("-c", GENERATOR, path, cores(), request(model, PROMPT, tokens))
+
+    ours = partial(byhand, "generate", model.name, PROMPT, "--temperature", 0, "--max-tokens")
+    first = [median_run(partial(side, 1), 3).seconds for side in (theirs, ours)]
+    cells = *(f"{x:.2f} s" for x in first), f"{first[0] / first[1]:.2f}×"
+    report(f"{model.name}: start, load and one token", *cells)
+    peaks = [side(TOKENS).megabytes for side in (theirs, ours)]
+    ratio = f"{peaks[1] * 1e6 / (4 * model.bundle.weights.size):.2f}× the float32 weights"
+    report(f"{model.name}: peak memory", *(f"{x:.0f} MB" for x in peaks), ratio, "1.3×")

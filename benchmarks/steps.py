@@ -27,7 +27,8 @@ class Shape(NamedTuple):
     vocabulary: int = 65
 
     def __str__(self):
-        return f"{self.layers} × {self.width}, context {self.context:,}, batch {self.batch}, {self.vocabulary:,} tokens"
+        reading = f"context {self.context:,}, batch {self.batch}"
+        return f"{self.layers} × {self.width}, {reading}, {self.vocabulary:,} tokens"
 
     def operations(self):
         """In the products of the forward and backward pass. Attention's masked half is left out."""
@@ -118,5 +119,6 @@ def serial(_):
             )
         one, python = times["one"], times["python"]
         eight = one / max((one - python) / 8 + python, 8 * python)
-        found = f"at most {python / one:.1%} of a step on one core; {machine.cores()} cores gain {one / times['all']:.2f}×"
+        found = f"at most {python / one:.1%} of a step on one core; "
+        found += f"{machine.cores()} cores gain {one / times['all']:.2f}×"
         report(f"Serial share at {shape}", "", found, f"8 cores could gain {eight:.1f}×")

@@ -20,6 +20,11 @@ Tensor: TypeAlias = Any  # a matrix in the engine's own form; the model only pas
 Repeater: TypeAlias = Callable[[Hashable, list[Array], Callable[[], Tensor]], Tensor]
 
 
+def reach(position: int) -> int:
+    """A round number of positions, beyond this one. Repeated ops hold good within it."""
+    return max(256, 1 << position.bit_length())
+
+
 @dataclass(frozen=True)
 class Waves:
     """Sines and cosines of position / base^(2i / width)."""

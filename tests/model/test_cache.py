@@ -30,6 +30,18 @@ def test_cached_logits_equal_uncached_for_prompts_of_unequal_length(engine, dtyp
         assert_allclose(cached, whole[np.cumsum(list(map(len, texts))) - 1], error, error)
 
 
+@pytest.mark.parametrize("engine", [Plain, Fast, Torch])
+def test_a_beam_outgrows_its_first_tables(engine):
+    model, weights, _ = random_case(5, encoder_layers=0, layers=1, context=300)
+    ops = engine(weights.copy("f4"))
+    ((best, *_),) = Search(3).run(model, ops, Tokens.pack([[1] * 250]), start=0, end=-1)
+    logits = Plain(weights).array(
+        model.logits(Plain(weights), Tokens.pack([[1] * 250 + best.ids[:-1]]))
+    )[249:]
+    chances = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
+    assert best.log_probability == pytest.approx(chances[range(51), best.ids].sum(), abs=1e-3)
+
+
 def test_a_replay_follows_a_short_sequence_to_the_end_of_the_context():
     model, weights, _ = random_case(0, encoder_layers=0, layers=1, context=400, positions="rotary")
     prompts = Tokens.pack([[1] * 390, [2] * 200])

@@ -53,14 +53,14 @@ class Tape(Engine):
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
         self.dtype = weights.flat.dtype
-        self.learning = False  # from `start` until the end of `backward`
+        self.learning = False  # from `start` until the end of `propagate`
         self.ops: dict[str, Op] = {}
         self.grads: dict[str, Array] = {}
         self.dropout_rate = 0.0
         self.seeds = np.zeros((2, 2), np.uint32)  # for each stack: the seed, and the rows before
 
     def start(self, noise: Noise | None = None) -> None:
-        """Begin a forward pass that `backward` will follow."""
+        """Begin a forward pass that `propagate` will follow."""
         self.learning, self.ops = True, {}
         self.set_noise(noise or Noise())
 
@@ -96,18 +96,14 @@ class Tape(Engine):
         """Where paths meet, gradients add up."""
         self.grads[name] = self.grads[name] + grad if name in self.grads else grad
 
-    def backward(self, loss: Named, into: Weights) -> None:
-        """Write every parameter's gradient."""
+    def differentiate(self, loss: Loss, batch: Batch, into: Weights, noise: Noise) -> float:
         self.into = into
-        grads = self.propagate(loss)
+        self.start(noise)
+        result = loss(self, batch)
+        grads = self.propagate(result)
         for name, array in into.arrays.items():
             if grads.get(name) is not array:
                 self.run(np.copyto, array, grads.get(name, 0))
-
-    def differentiate(self, loss: Loss, batch: Batch, into: Weights, noise: Noise) -> float:
-        self.start(noise)
-        result = loss(self, batch)
-        self.backward(result, into)
         return float(result.value.item())
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> None:

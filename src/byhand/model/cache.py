@@ -5,13 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from byhand.arrays import Array, Sequences, Tokens
-from byhand.ops import Ops, Tensor
+from byhand.ops import Ops, Tensor, reach
 
 
 class Cache:
     def __init__(self, ops: Ops, sequences: int) -> None:
         self.ops, self.repeat = ops, ops.repeater()
-        self.count, self.capacity = sequences, 16  # each sequence has room for so many rows
+        self.count = sequences
+        self.capacity = 16 if sequences > 1 else 256  # each sequence has room for so many rows
         self.seen = Sequences([0] * sequences, np.arange(sequences) * self.capacity)
         self.growing: dict[str, Tensor] = {}  # self-attention: [sequences × capacity, width]
         self.fixed: dict[str, tuple[Tensor, Tensor]] = {}  # cross-attention: computed once
@@ -27,12 +28,11 @@ class Cache:
             self.positions = earlier.repeat(new.lengths) + new.positions
             self.new_rows = self.seen.starts.repeat(new.lengths) + self.positions
             return compute()
-        # One token for each sequence: the same ops as last time, until the cache moves or
-        # the positions pass a power of two.
+        # One token for each sequence: the same ops as last time, unless the cache has moved.
         self.positions, self.new_rows = earlier.copy(), self.seen.starts + earlier
         places = self.seen.starts, lengths, sources.starts, sources.lengths
         arrays = [tokens.ids, self.positions, self.new_rows, *places]
-        key = len(new), self.count, self.capacity, (longest - 1).bit_length()
+        key = len(new), self.count, self.capacity, reach(longest - 1)
         return self.repeat(key, arrays, compute)
 
     def add(self, name: str, new: Tensor) -> Tensor:

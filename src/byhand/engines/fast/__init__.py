@@ -21,7 +21,9 @@ from byhand.engines.fast.softmax import Loss, likeliest
 from byhand.engines.fast.tile import TILE_COLUMNS
 from byhand.engines.plain import Plain
 from byhand.engines.tape import Named, Op
+from byhand.engines.workers import threads_allowed
 
+FITS_IN_CACHE = 1 << 22  # weights
 REUSED_TABLE = 1 << 21  # numbers
 
 
@@ -58,6 +60,7 @@ class Fast(Plain, ReplayingTape):
         if weights.flat.dtype.name not in ("float32", "bfloat16"):
             raise TypeError(f"The fast engine needs float32 weights, not {weights.flat.dtype}.")
         super().__init__(weights)
+        self.large = weights.size > FITS_IN_CACHE
         self.tables = Buffers()  # apart from those that a replay writes in
         self.dtype, self.arrays = np.dtype(np.float32), weights.arrays
         if weights.flat.dtype != np.float32:
@@ -71,14 +74,14 @@ class Fast(Plain, ReplayingTape):
 
     @cached_property
     def crew(self) -> Crew:
-        return Crew()
+        return Crew(threads_allowed())
 
     def matmul(self, left: Array, right: Array, output: Array, add: bool = False) -> Array:
         flipped = not right.flags.c_contiguous
         stored = right.T if flipped else right
         if len(left) == 1 and not self.learning:
             arguments = output[0], left[0], stored, flipped
-            if stored.size < WORTH_SHARING:
+            if stored.size < WORTH_SHARING or not self.large:
                 self.run(row_times, *arguments)
             else:
                 sums = self.buffers.empty((self.crew.size, stored.shape[1]))
@@ -104,7 +107,7 @@ class Fast(Plain, ReplayingTape):
     def zeros(self, name: str, rows: int, like: Named) -> Named:
         """These kernels never read a row of the cache before it is written."""
         shape = rows, like.value.shape[1]
-        if rows * shape[1] > REUSED_TABLE:
+        if self.large or rows * shape[1] > REUSED_TABLE:  # unused ones would add up
             return super().zeros(name, rows, like)
         return self.constant(name, self.tables.empty(shape))
 

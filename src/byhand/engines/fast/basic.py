@@ -17,8 +17,13 @@ class Gather(FastOp):
         return output
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
+        name, tape = self.inputs[0], self.tape
+        if name in tape.grads and tape.grads[name] is tape.into.get(name):
+            # A tied table is large, and has a gradient in its place already. Add to that.
+            self.run(sum_into_rows, tape.grads[name], grad, self.rows, True)
+            return ()
         grad_table = self.gradient_for(0, self.shape)
-        self.run(sum_into_rows, grad_table, grad, self.rows)
+        self.run(sum_into_rows, grad_table, grad, self.rows, False)
         return (grad_table,)
 
 
@@ -45,8 +50,9 @@ def put_rows(table: Matrix, x: Matrix, rows: Indices) -> None:
 
 
 @kernel
-def sum_into_rows(table: Matrix, parts: Matrix, rows: Indices) -> None:
-    table.reshape(-1)[:] = 0
+def sum_into_rows(table: Matrix, parts: Matrix, rows: Indices, add: bool) -> None:
+    if not add:
+        table.reshape(-1)[:] = 0
     for index in range(len(rows)):
         row = rows[index]
         for column in range(0, table.shape[1], LANES):
@@ -67,7 +73,7 @@ class Linear(FastOp):
         if not self.biased:
             return grad_x, grad_weight
         grad_bias = self.gradient_for(2, grad.shape[1:])
-        self.run(sum_into_rows, grad_bias[None], grad, np.zeros(len(grad), np.int64))
+        self.run(sum_into_rows, grad_bias[None], grad, np.zeros(len(grad), np.int64), False)
         return grad_x, grad_weight, grad_bias
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from byhand.engines.fast.jit import Indices, Matrix, Row, Stored, kernel
 from byhand.engines.fast.simd import LANES, load, spread, store, stream, sum_of
 from byhand.engines.fast.threads import add_atomically, pointer_to, read_atomically, swap_atomically
-from byhand.engines.workers import threads_allowed
 
 WORTH_SHARING = 1 << 16  # numbers in a matrix
 PATIENCE = 20_000_000  # looks at the board: some milliseconds
@@ -23,16 +22,15 @@ UNCLAIMED, UNFINISHED, JOB = 0, 16, 32
 
 
 class Crew:
-    def __init__(self) -> None:
-        self.board, self.size = np.zeros(JOB + 8, np.int64), threads_allowed()
-        self.helpers: list[threading.Thread] = []
+    def __init__(self, size: int) -> None:
+        self.board, self.size = np.zeros(JOB + 8, np.int64), size
+        self.helpers = [threading.Thread()] * (size - 1)  # each is replaced when it is needed
 
     def multiply(self, output: Row, x: Row, matrix: Stored, flipped: bool, sums: Matrix) -> None:
-        if sum(map(threading.Thread.is_alive, self.helpers)) < self.size - 1:
-            self.helpers = list(filter(threading.Thread.is_alive, self.helpers))
-            while len(self.helpers) < self.size - 1:
-                self.helpers.append(threading.Thread(target=keep_helping, args=[self.board]))
-                self.helpers[-1].start()
+        for index, thread in enumerate(self.helpers):
+            if not thread.is_alive():
+                self.helpers[index] = threading.Thread(target=keep_helping, args=[self.board])
+                self.helpers[index].start()
         share_out(output, x, matrix, flipped, sums, self.board)
 
 

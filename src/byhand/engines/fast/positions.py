@@ -10,16 +10,15 @@ from byhand.engines.fast.jit import Matrix, kernel
 from byhand.engines.fast.replay import FastOp
 from byhand.engines.fast.simd import LANES, load, store
 from byhand.engines.plain import positions as plain
-from byhand.ops import Waves
+from byhand.ops import Waves, reach
 
 
 class Sinusoids(FastOp, plain.Sinusoids):
     tables: ClassVar[dict[tuple[int, Waves], Array]] = {}
 
     def forward(self, positions: Array, waves: Waves) -> Array:
-        # A replay may reach later positions than this pass does: as many as the batch has rows,
-        # or the next power of two.
-        length = 1 << max(len(positions), int(positions.max(initial=0))).bit_length()
+        # A replay may hold longer sequences than this pass does: up to all the rows of the batch.
+        length = reach(max(len(positions), int(positions.max(initial=0))))
         if (length, waves) not in self.tables:
             table = super().forward(np.arange(length), waves)
             self.tables[length, waves] = np.ascontiguousarray(table)

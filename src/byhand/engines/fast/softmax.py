@@ -26,7 +26,7 @@ class Loss(FastOp):
     def forward(self, x: Array, table: Array, labels: Array, count: int, smoothing: float) -> Array:
         tape, loss, table = self.tape, self.empty(1, 1), self.tape.widened(table)
         if tape.learning:
-            self.grads = self.empty(*x.shape), self.empty(*table.shape)
+            self.grads = self.empty(*x.shape), self.gradient_for(1, table.shape)
         pieces = min(-(-len(x) * len(table) // PIECE), -(-len(x) // 256))
         rows = -(-len(x) // pieces // 32) * 32
         for start in range(0, len(x), rows):
