@@ -5,6 +5,9 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+from cases import dates
+
 DOCS = Path(__file__).parents[1] / "docs"
 
 
@@ -49,3 +52,59 @@ def test_the_contrast_between_learning_and_memorising(cli):
     assert sum_ == "12+345=357\n"
     Path("mine.py").write_text(*blocks("tasks.md", "python"))
     assert cli("train", "--task", "mine.py", "--steps", 2, "--out", "m").code == 0
+
+
+def test_exporting_and_pytorch(trained, cli):
+    shutil.copytree(trained, "runs/book")
+    for command in blocks("exporting.md", "sh")[0].splitlines():
+        assert cli(*shlex.split(command)[1:]).code == 0, command
+    for code in [*blocks("exporting.md", "python"), *blocks("gpus.md", "python")]:
+        exec(code, {})
+
+
+def test_every_command_in_the_docs_has_flags_that_exist(cli):
+    pages = [DOCS.parent / "README.md", *DOCS.glob("*.md")]
+    lines = [
+        line
+        for page in pages
+        for block in blocks(page, "(?:sh|text)")
+        for line in block.splitlines()
+    ]
+    commands = [
+        found.groups() for line in lines if (found := re.search(r"byhand ([a-z]+)([^#]*)", line))
+    ]
+    assert len(commands) > 40
+    for name, rest in commands:
+        known = re.findall(r"--[\w-]+", cli(name, "--help").out)
+        assert known and set(re.findall(r"--[\w-]+", rest)) <= set(known), (name, rest)
+
+
+def test_every_link_leads_somewhere():
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            assert (target := page.parent / (path or page.name)).exists(), (page, path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                assert anchor in [title.replace("`", "").replace(" ", "-") for title in titles], (
+                    page,
+                    anchor,
+                )
+
+
+@pytest.mark.parametrize(
+    "page", ["training.md", "translating.md", "explaining.md", "pretrained.md"]
+)
+def test_the_first_commands_of_each_page_run(page, book, trained, translator, cli):
+    """On small stand-ins for the data and the Hub's models, and for a few steps."""
+    shutil.copy(book, "book.txt")
+    for name, side in {"train.en": 0, "train.de": 1, "test.en": 0, "test.de": 1}.items():
+        Path(name).write_text("".join(f"{pair[side]}\n" for pair in dates(20)))
+    shutil.copy(translator.parent / "dates.tsv", "pairs.tsv")
+    if page == "explaining.md":
+        shutil.copytree(trained, "runs/book")
+    stand_in = str(Path(__file__).parent / "store/format_1/pretrained")
+    for line in blocks(page, "sh")[0].splitlines():
+        words = shlex.split(re.sub(r"--time \w+|< \S+|> \S+", "", line), comments=True)[1:]
+        words = [stand_in if re.match("openai|Hugging|distil", word) else word for word in words]
+        result = cli(*words, *["--steps", 2] * (words[0] == "train"))
+        assert result.code == 0, (line, result.err)
