@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-from cases import dates
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -82,7 +81,8 @@ def test_every_command_in_the_docs_has_flags_that_exist(cli):
 def test_every_link_leads_somewhere():
     for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            assert (target := page.parent / (path or page.name)).exists(), (page, path)
+            target = page.parent / (path or page.name)
+            assert target.exists(), (page, path)
             if anchor:
                 titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
                 assert anchor in [title.replace("`", "").replace(" ", "-") for title in titles], (
@@ -97,14 +97,14 @@ def test_every_link_leads_somewhere():
 def test_the_first_commands_of_each_page_run(page, book, trained, translator, cli):
     """On small stand-ins for the data and the Hub's models, and for a few steps."""
     shutil.copy(book, "book.txt")
-    for name, side in {"train.en": 0, "train.de": 1, "test.en": 0, "test.de": 1}.items():
-        Path(name).write_text("".join(f"{pair[side]}\n" for pair in dates(20)))
     shutil.copy(translator.parent / "dates.tsv", "pairs.tsv")
     if page == "explaining.md":
         shutil.copytree(trained, "runs/book")
     stand_in = str(Path(__file__).parent / "store/format_1/pretrained")
     for line in blocks(page, "sh")[0].splitlines():
-        words = shlex.split(re.sub(r"--time \w+|< \S+|> \S+", "", line), comments=True)[1:]
+        words = shlex.split(
+            re.sub(r"--time \w+", "", line).replace("multi30k", "pairs.tsv"), comments=True
+        )[1:]
         words = [stand_in if re.match("openai|Hugging|distil", word) else word for word in words]
         result = cli(*words, *["--steps", 2] * (words[0] == "train"))
         assert result.code == 0, (line, result.err)

@@ -95,7 +95,8 @@ def test_a_foreign_or_altered_folder_is_refused(trained, refused, part, change, 
 
 def test_what_is_no_model_is_refused(book, refused):
     assert "Did you mean tinyllm?" in refused("info", "tinylm")
-    assert "no config.json" in refused("info", book)
+    assert "is a file" in refused("info", book)
+    assert "no config.json" in refused("info", book.parent)
 
 
 def test_a_used_folder_is_refused_and_overwriting_spares_the_users_files(book, cli, refused):

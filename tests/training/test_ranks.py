@@ -18,6 +18,7 @@ SETTINGS |= {"eval_every": 20}
 LOSING_A_RANK = """
 import os
 from byhand.cli import main
+from byhand.training.checkpoints import Checkpoints
 from byhand.training.run import Run
 
 step = Run.step
@@ -26,7 +27,7 @@ def step_or_die(run):
     if first and run.team.rank == 1 and run.progress.step == 25:
         os.kill(os.getpid(), 9)
     step(run)
-Run.step, Run.schedule_save = step_or_die, lambda run, _: setattr(run, "next_save", 0)
+Run.step, Checkpoints.is_due = step_or_die, lambda _: True
 main()
 """
 

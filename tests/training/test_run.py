@@ -15,7 +15,7 @@ from cases import story
 
 import byhand
 from byhand.data import streams
-from byhand.training import clock, run
+from byhand.training import checkpoints, clock, run
 from byhand.training.run import Observer
 
 
@@ -144,14 +144,14 @@ def test_a_signal_loses_nothing_and_a_second_run_is_refused(book, name, cli, ref
 def test_checkpoints_come_by_the_clock_and_a_full_disk_spares_the_last(book, small, monkeypatch):
     class Disk(Observer):
         def stepped(self, run):
-            run.next_save = 0
+            run.checkpoints.next_save = 0
             if run.progress.step == 11:
                 monkeypatch.setattr(os, "fsync", full)
 
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    assert run.SAVE_EVERY <= 30
+    assert checkpoints.SAVE_EVERY <= 30
     sync = os.fsync
     with pytest.raises(byhand.ByhandError, match="No space left"):
         byhand.train(book, out="m", **{**small, "progress": Disk()})

@@ -108,3 +108,24 @@ def test_sizing_gives_a_valid_model_that_grows_with_time_and_text(log_work, log_
 def test_the_parameter_count_is_exact(seed):
     config = random_config(seed, layers=5)
     assert count_parameters(config) == sum(p.size for p in Transformer(config).parameters())
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        (lambda model: byhand.train("", steps=1), "not a path"),
+        (lambda model: model.evaluate(""), "not a path"),
+        (lambda model: model.evaluate(window=999), "at most"),
+        (lambda model: model.generate(["a", "b"]), "A conversation is"),
+        (lambda model: model.generate("a", max_tokens=2.5), "--max-tokens"),
+        (lambda model: model.encode(["a"]), "must be a string"),
+        (lambda model: model.logits([1.5]), "whole numbers"),
+        (lambda model: byhand.create([]), "some text"),
+        (lambda model: byhand.create(["ab"], width="32"), "--width"),
+        (lambda model: byhand.Optimizer(model).step({}), "embedding.weight"),
+        (lambda model: byhand.load(Path(model.name, "config.json")), "is a file"),
+    ],
+)
+def test_a_slip_in_python_is_named(trained, call, named):
+    with pytest.raises(byhand.ByhandError, match=named):
+        call(byhand.load(trained))

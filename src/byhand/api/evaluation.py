@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from byhand.api.accuracy import accuracy, seen_and_unseen
 from byhand.api.copying import LARGEST_CORPUS, copying
 from byhand.builtin.example import Example
+from byhand.data.chat import Chat
 from byhand.data.corpus import pairs_in
 from byhand.data.reading import Reader
 from byhand.data.split import Split
@@ -51,6 +52,8 @@ def evaluate(model: "Model", data: list[str], options: Options, generator: Any) 
         return _score_task(model, model.bundle.task, data, options, generator)
     if options.target and not (data and model.translates):
         raise ByhandError("--target is the translation of DATA, for scoring a translator.")
+    if (options.window or 0) > model.context:
+        raise ByhandError(f"--window can be at most the model's context, {model.context:,}.")
     if not data and model.example:
         return _score_example(model, model.example, options)
     split = None if data else _run_data(model)
@@ -58,7 +61,7 @@ def evaluate(model: "Model", data: list[str], options: Options, generator: Any) 
         (split.held_back, sum(map(len, split.held_back))) if split else _texts(model, data, options)
     )
     if not model.translates:
-        config = replace(model.config, context=min(options.window or model.context, model.context))
+        config = replace(model.config, context=options.window or model.context)
         result = _score(model, exams(texts, model.tokenizer, config), size // 2)
         return result | (copying(model, split) if split and split.size <= LARGEST_CORPUS else {})
     texts = list(texts)
@@ -78,7 +81,8 @@ def _texts(model: "Model", data: list[str], options: Options) -> tuple[Iterable[
             job.columns if job.data == list(map(absolute, data)) else None,
             facts.columns,
         )
-    reader = Reader(lines, options.encoding, options.field, columns, options.delimiter, note)
+    chat = Chat.of(model.tokenizer)
+    reader = Reader(lines, options.encoding, options.field, columns, options.delimiter, note, chat)
     reader.columns.used = used
     if model.translates and not reader.holds_pairs(data, options.target):
         raise ByhandError(f"{model.name} is a translator. Give the right translations as --target.")
@@ -94,7 +98,7 @@ def _run_data(model: "Model") -> Split:
     if not model.bundle.training:
         raise ByhandError("The model has no held-back text. Name the text to score.")
     job, _, facts, _ = parts_of(model.bundle)
-    split = same_data(job, facts, note, "Name the text to score.")
+    split = same_data(job, facts, model.tokenizer, note, "Name the text to score.")
     if not split.held_back:
         raise ByhandError("The run held no text back. Name the text to score.")
     return split

@@ -23,6 +23,10 @@ from byhand.store.hub.families import FAMILIES
 def export(bundle: Bundle, out: Path, format: str, overwrite: bool) -> None:
     if format not in ("hf", "gguf"):
         raise ByhandError(f"--format must be hf or gguf, not {format!r}.")
+    if format == "hf" and out.suffix == ".gguf":
+        raise ByhandError(
+            f"--format hf writes a folder, and {out.name} is the name of a GGUF file."
+        )
     program = "transformers" if format == "hf" else "llama.cpp"
     if bundle.block is not Block:
         raise ByhandError(f"{program} has no counterpart of block={bundle.block.__name__}.")

@@ -1,20 +1,21 @@
 """The pieces of a training loop of your own: a new model, batches, gradients and an optimizer."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from byhand.api.model import Model
-from byhand.arrays import Weights
+from byhand.arrays import Array
 from byhand.data import vocabulary
 from byhand.data.tokenizer import Tokenizer, clean
 from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.initial import initial_weights
 from byhand.model.transformer import Block, Transformer
-from byhand.schema import build
+from byhand.schema import build, check_settings
 from byhand.store.folder import Bundle
 from byhand.training import optimizer as rules
 from byhand.training.recipe import Recipe
@@ -31,6 +32,9 @@ def create(
     cleaned: Sequence[str] = [
         clean(text) for text in ([texts] if isinstance(texts, str) else texts)
     ]
+    if not any(cleaned):
+        raise ByhandError("Give some text to make the vocabulary from.")
+    check_settings({spec.name: spec for spec in fields(Config)}, architecture)
     size = architecture.get("vocabulary", 1024)
     makers = {
         "char": lambda: vocabulary.characters(cleaned),
@@ -62,16 +66,19 @@ class Optimizer:
         self.recipe = build(
             Recipe, {"steps": 1, "batch": 1, "optimizer": rule, "lr": lr, **settings}
         )
-        self.engine, self.steps = model.learner, 0
+        self.model, self.engine, self.steps = model, model.learner, 0
         self.state = rules.Optimizer(self.engine.weights, self.recipe, type(self.engine))
 
-    def step(self, gradients: Weights, lr: float | None = None) -> None:
+    def step(self, gradients: Mapping[str, Array], lr: float | None = None) -> None:
         """One update, at another learning rate if one is given. The gradients are not changed."""
-        norm = float(np.linalg.norm(gradients.flat))
+        own = self.model.weights.zeros()
+        for name, place in own.items():
+            if name not in gradients or np.shape(gradients[name]) != place.shape:
+                raise ByhandError(f"The gradients need an array of {place.shape} for {name}.")
+            place[...] = gradients[name]
+        norm = float(np.linalg.norm(own.flat))
         if not math.isfinite(norm):
             raise ByhandError("The gradient is not finite. The likely cause is too high a rate.")
         factor, clip = 1.0 if lr is None else lr / self.recipe.lr, self.recipe.clipping(norm)
-        self.state.update(
-            self.engine, 0, self.engine.adopt(gradients.copy()), self.steps, factor, clip
-        )
+        self.state.update(self.engine, 0, self.engine.adopt(own), self.steps, factor, clip)
         self.steps += 1

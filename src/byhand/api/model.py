@@ -16,16 +16,16 @@ import numpy as np
 from byhand import builtin
 from byhand.api import batches, evaluation
 from byhand.api.accuracy import answered
+from byhand.api.generating import continuation
 from byhand.api.opening import open_bundle
 from byhand.api.translating import translations
 from byhand.arrays import Array, Batch, Tokens, Weights
 from byhand.builtin.example import Example
-from byhand.data.chat import Messages, conversation_ids
+from byhand.data.chat import Messages
 from byhand.data.tasks.examples import Examples
 from byhand.data.tokenizer import clean
 from byhand.decoding.answering import prompt_ids
 from byhand.decoding.beam import Search
-from byhand.decoding.generate import Window, generate, until
 from byhand.decoding.sampling import Sampling
 from byhand.decoding.translate import Translation
 from byhand.engines.engine import Engine, Noise
@@ -133,26 +133,17 @@ class Model:
         """
         if isinstance(prompt, str) and (chat or system is not None):
             prompt = [{"role": "user", "content": prompt}]
+        if not isinstance(prompt, str) and system is not None:
+            prompt = [{"role": "system", "content": system}, *prompt]
+        sampling = Sampling(
+            Sampling.temperature if temperature is None else temperature, top_k, top_p
+        )
         if self.bundle.task and isinstance(prompt, str):
             if temperature or top_k or top_p:
                 raise ByhandError("A task has one right answer, so the likeliest is always given.")
-            self.prompt(prompt)
+            self.prompt(prompt)  # refuses one that the model cannot read
             return iter(answered(self, [prompt]))
-        temperature = Sampling.temperature if temperature is None else temperature
-        if self.translates:
-            raise ByhandError(f"{self.name} is a translator. Use translate.")
-        stops = [stop] if isinstance(stop, str) else list(stop or ())
-        if max_tokens < 0 or (seed or 0) < 0 or "" in stops:
-            raise ByhandError("--max-tokens and --seed cannot be negative, nor --stop empty.")
-        sampling = Sampling(temperature, top_k, top_p)
-        if isinstance(prompt, str):
-            ids = self.encode(prompt)
-        else:
-            opening = [] if system is None else [{"role": "system", "content": system}]
-            ids = conversation_ids(self.tokenizer, [*opening, *prompt])
-        window = Window(self.transformer, self.ops(len(ids) + 2 * max_tokens, passes=max_tokens))
-        random = np.random.default_rng(seed)
-        return until(generate(window, self.tokenizer, ids, sampling, random, max_tokens), stops)
+        return continuation(self, prompt, sampling, max_tokens, stop, seed)
 
     @overload
     def translate(self, sentences: str, beam: int = ..., length_penalty: float = ...) -> str: ...  # type: ignore[overload-overlap]

@@ -25,6 +25,8 @@ def open_bundle(name: str, block: type[Block]) -> store.Bundle:
                 + suggestion(name, builtin.BUILTINS)
             )
         folder = fetching.fetch(name, note, _check_foreign)
+    if folder.is_file():
+        raise ByhandError(f"{name} is a file. A model is a whole folder; GGUF cannot be loaded.")
     if not reading.is_foreign(folder):
         return store.load(folder, block)
     if block is not Block:

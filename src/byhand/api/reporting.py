@@ -8,10 +8,10 @@ from byhand.terminal import reports
 from byhand.watching.page import Report
 
 
-def report(*runs: Model | PathLike) -> Report:
+def report(*runs: Model | PathLike | list[Model | PathLike]) -> Report:
     """Curves, samples and snapshots of trained models, or of their folders."""
-    found = []
-    for model in (run if isinstance(run, Model) else load(run) for run in runs):
+    found, given = [], [run for x in runs for run in (x if isinstance(x, list) else [x])]
+    for model in (run if isinstance(run, Model) else load(run) for run in given):
         bundle, config = model.bundle, model.config
         if not (bundle.training and bundle.metrics):
             raise ByhandError(f"{model.name} has no record of training. Train it first.")

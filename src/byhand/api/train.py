@@ -101,8 +101,9 @@ def train(
         if folder:
             script = ["--task", str(plan.job.task)] * runs_code(plan.job)
             command = shlex.join(["byhand", "train", "--resume", "--out", str(folder), *script])
+            command = f"torchrun … -m {command}" if ranks() > 1 else command
             message += f" Saved. To go on:\n  {command}"
-        raise Interrupted(message, model, run.signal or signal.SIGINT)
+        raise Interrupted(message, model, run.signals.received or signal.SIGINT)
     return model
 
 

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import byhand
 from byhand.cli.options import Device, Engine, Json, ModelName, typed
+from byhand.errors import ByhandError
 from byhand.terminal.text import note, say
 
 
@@ -46,9 +47,12 @@ def generate(
         top_p=top_p,
         stop=[typed(text) for text in stop or ()],
     )
-    if chat and not prompt and not as_json:
+    if chat and not prompt:
         stream("")  # refuses a model that cannot chat, before anything is typed
-        return _converse(partial(stream, seed=seed))
+        if samples > 1:
+            raise ByhandError("--samples needs a PROMPT.")
+        messages = _converse(partial(stream, seed=seed), "".join if as_json else _show)
+        return say(json.dumps({"messages": messages})) if as_json else None
     shown = "" if chat else prompt
     if task:
         shown = prompt.rstrip("= ") + "=" if task.size else prompt + " "
@@ -64,14 +68,17 @@ def generate(
     return None
 
 
-def _converse(reply_to: Callable[[list[dict[str, str]]], Iterator[str]]) -> None:
+def _converse(
+    reply_to: Callable[[list[dict[str, str]]], Iterator[str]], take: Callable[[Iterable[str]], str]
+) -> list[dict[str, str]]:
     """Each line of standard input is the user's next message."""
     messages = []
     if sys.stdin.isatty():
         note("Type a message and press Enter. Ctrl-D ends.")
     for line in filter(str.strip, sys.stdin):
         messages.append({"role": "user", "content": typed(line).strip()})
-        messages.append({"role": "assistant", "content": _show(reply_to(messages))})
+        messages.append({"role": "assistant", "content": take(reply_to(messages))})
+    return messages
 
 
 def _show(pieces: Iterable[str]) -> str:

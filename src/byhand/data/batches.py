@@ -16,7 +16,11 @@ def tokenize(
 ) -> Array:
     """One run of ids for pieces of a corpus. Examples lie in it as start … end start … end."""
     pieces = [(text.replace(BETWEEN, END) if pairs else text).split(END) for text in texts]
-    rows = iter(tokenizer.encode_all([part for piece in pieces for part in piece], unknown))
+    parts = [part for piece in pieces for part in piece]
+    # For a chat model, the reader has marked which special tokens are meant.
+    rows = iter(
+        tokenizer.encode_marked(parts) if tokenizer.chat else tokenizer.encode_all(parts, unknown)
+    )
     between = [tokenizer.end, tokenizer.start] if tokenizer.lines else [tokenizer.end]
     runs = [[tokenizer.start]]
     for piece in pieces:

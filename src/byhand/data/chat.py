@@ -4,56 +4,74 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import NoReturn
+from functools import cached_property
+from typing import Any, NoReturn
 
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.tokenizer import BREAK, Tokenizer
 from byhand.errors import ByhandError
 
 Messages = Sequence[Mapping[str, str]]  # each has a role (system, user or assistant) and content
 
-BREAK = "\0"
+ROLES = ("system", "user", "assistant", "tool")
 
 
-def conversation_ids(tokenizer: Tokenizer, messages: Messages) -> list[int]:
-    """The ids up to where the assistant's reply begins."""
-    if not tokenizer.chat:
-        raise ByhandError("The model has no chat template. Leave out --chat.")
-    # The template's special tokens are tokens. One that a message spells is broken, to stay text.
-    spelt = re.compile(f"(?={'|'.join(map(re.escape, tokenizer.special))})(.)")
-    try:
-        guarded = [
-            {**x, "content": spelt.sub(rf"\1{BREAK}", tokenizer.cleaned(x["content"]))}
-            for x in messages
+class Chat:
+    """Makes text for `Tokenizer.encode_marked`, in which only the template has special tokens."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
+        self.special = re.compile("|".join(map(re.escape, tokenizer.special)))
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer | None) -> "Chat | None":
+        return cls(tokenizer) if tokenizer and tokenizer.chat else None
+
+    def prompt_ids(self, messages: Messages) -> list[int]:
+        """The ids up to where the assistant's reply begins."""
+        return self.tokenizer.encode_marked([self.spelt(messages, awaiting_reply=True)])[0]
+
+    def guarded(self, text: str) -> str:
+        """A special token that the text spells is broken, so that it stays text."""
+        return self.special.sub(lambda found: found[0][0] + BREAK + found[0][1:], text)
+
+    def spelt(self, messages: Any, awaiting_reply: bool = False) -> str:
+        if not (messages and isinstance(messages, Sequence) and all(map(_is_message, messages))):
+            raise ByhandError(
+                'A conversation is a list such as [{"role": "user", "content": "Hello"}], with the '
+                f"roles {', '.join(ROLES)}."
+            )
+        if not self.tokenizer.chat:
+            raise ByhandError("The model has no chat template, so it takes only plain text.")
+        safe = [
+            {**x, "content": self.guarded(self.tokenizer.cleaned(x["content"]))} for x in messages
         ]
-    except (KeyError, TypeError, AttributeError) as error:
-        raise ByhandError("Each message must be a dict of a role and its content.") from error
-    parts = _rendered(tokenizer, tokenizer.chat, guarded).split(BREAK)
-    return [
-        id
-        for part in parts
-        for id in tokenizer.with_special_tokens.encode(part, add_special_tokens=False).ids
-    ]
+        try:
+            return str(self.template.render(messages=safe, add_generation_prompt=awaiting_reply))
+        except Exception as error:  # a template can raise anything
+            raise ByhandError(f"The model's chat template failed: {error}") from error
 
+    @cached_property
+    def template(self) -> Any:
+        """It comes with the model, so it runs in a sandbox."""
+        from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-def _rendered(tokenizer: Tokenizer, template: str, messages: Messages) -> str:
-    """The template comes with the model, so it runs in a sandbox."""
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    def refuse(message: str) -> NoReturn:
-        raise ValueError(message)
-
-    jinja = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    jinja.filters["tojson"] = lambda x, **options: json.dumps(x, ensure_ascii=False, **options)
-    try:
-        return jinja.from_string(re.sub(r"(\{%-?\s*(end)?)generation", r"\1with", template)).render(
-            messages=messages,
-            add_generation_prompt=True,
-            bos_token=tokenizer.framing["start"],
-            eos_token=tokenizer.framing["end"],
-            raise_exception=refuse,
-            strftime_now=datetime.now().strftime,
+        jinja = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-    except Exception as error:  # a template can raise anything
-        raise ByhandError(f"The model's chat template failed: {error}") from error
+        jinja.filters["tojson"] = lambda x, **options: json.dumps(x, ensure_ascii=False, **options)
+        tokens = {
+            "bos_token": self.tokenizer.framing["start"],
+            "eos_token": self.tokenizer.framing["end"],
+        }
+        functions = {"raise_exception": _refuse, "strftime_now": datetime.now().strftime}
+        # A `generation` block only marks the assistant's words.
+        source = re.sub(r"(\{%-?\s*(end)?)generation", r"\1with", self.tokenizer.chat or "")
+        return jinja.from_string(source, {**tokens, **functions})
+
+
+def _is_message(x: object) -> bool:
+    return isinstance(x, Mapping) and x.get("role") in ROLES and isinstance(x.get("content"), str)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise ValueError(message)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from byhand.data import pairs, tables
+from byhand.data.chat import Chat
 from byhand.data.columns import Columns, names_columns
 from byhand.data.corpus import BETWEEN, END, Corpus
 from byhand.data.downloads import download, locate
@@ -18,6 +20,7 @@ from byhand.data.files import (
     read_records,
     text_of,
 )
+from byhand.data.tokenizer import BREAK
 from byhand.errors import ByhandError
 
 LONGEST_LINE = 100_000  # characters in one example
@@ -35,6 +38,7 @@ class Reader:
     asked_columns: str | None
     delimiter: str | None
     notify: Callable[[str], None]
+    chat: Chat | None = None  # if the text is for a chat model
 
     @cached_property
     def columns(self) -> Columns:
@@ -59,6 +63,11 @@ class Reader:
         corpus = Corpus(self.texts(data), "lines" if self.lines else "text")
         if not corpus.size:
             raise ByhandError(f"{', '.join(data)} holds no text.")
+        if self.chat and BREAK in corpus.piece(0):
+            self.notify(
+                "The text spells special tokens, and they stay text. To teach replies, give a "
+                'JSONL file of conversations: {"messages": [{"role": …, "content": …}, …]}.'
+            )
         lines = corpus.piece(0).replace(END, "\n").split("\n")[:-1]
         if lines and all("\t" in line.strip() for line in lines):
             self.notify("The text has a tab in every line. If those are pairs, add --columns 1,2.")
@@ -78,14 +87,30 @@ class Reader:
 
     def documents(self, path: Path) -> Iterator[Iterator[str]]:
         if format_of(path) != ".jsonl":
-            return iter([read_chunks(path, self.encoding)])
+            return iter([map(self.plain, read_chunks(path, self.encoding))])
         return (iter([text]) for _, text in self.numbered(path))
 
     def numbered(self, path: Path) -> Iterator[tuple[int, str]]:
         if format_of(path) != ".jsonl":
-            return enumerate(read_lines(path, self.encoding), 1)
+            return enumerate(map(self.plain, read_lines(path, self.encoding)), 1)
         records = read_records(path, self.encoding)
-        return ((n, text_of(record, self.field, f"{path}, line {n},")) for n, record in records)
+        return ((n, self.text_in(record, f"{path}, line {n},")) for n, record in records)
+
+    def text_in(self, record: dict[str, Any], where: str) -> str:
+        if self.field in record or "messages" not in record:
+            return self.plain(text_of(record, self.field, where))
+        if self.lines or not self.chat:
+            needs = (
+                "does not go with --lines" if self.chat else "needs a model with a chat template"
+            )
+            raise ByhandError(f"{where} is a conversation, which {needs}.")
+        try:
+            return text_of({"": self.chat.spelt(record["messages"])}, "", "it")
+        except ByhandError as error:
+            raise ByhandError(f"{where} cannot be used. {error}") from error
+
+    def plain(self, text: str) -> str:
+        return self.chat.guarded(text) if self.chat else text
 
     def examples(self, path: Path) -> Iterator[str]:
         numbered = self.numbered(path)

@@ -14,6 +14,7 @@ from tokenizers import decoders, models
 from byhand.errors import ByhandError
 
 PAD, BEGIN, END_OF_TEXT, UNKNOWN = "<pad>", "<bos>", "<eos>", "<unk>"
+BREAK = "\ufdd0"  # Unicode keeps this code for programs' own use
 
 
 class Tokenizer:
@@ -117,9 +118,14 @@ class Tokenizer:
             marking.normalizer = self.backend.normalizer
         return marking
 
+    def encode_marked(self, texts: Sequence[str]) -> list[list[int]]:
+        """Here, text that spells a special token is that token, unless it has a BREAK in it."""
+        pieces = [text.split(BREAK) for text in texts]
+        rows = iter(_ids_of(self.with_special_tokens, [x for piece in pieces for x in piece]))
+        return [[id for _ in piece for id in next(rows)] for piece in pieces]
+
     @cached_property
     def with_special_tokens(self) -> tokenizers.Tokenizer:
-        """A copy in which text that spells a special token is that token."""
         return tokenizers.Tokenizer.from_str(self.backend.to_str())
 
     def describe(self, unknown: Counter[str]) -> str:
@@ -137,7 +143,13 @@ class Tokenizer:
         return text
 
     def checked(self, ids: Iterable[int]) -> list[int]:
-        numbers = [int(id) for id in ids]
+        given = list(ids)
+        try:
+            numbers = list(map(int, given))
+        except (TypeError, ValueError):
+            numbers = []
+        if numbers != given:
+            raise ByhandError("Token ids are a list of whole numbers, as encode gives.")
         if outside := [id for id in numbers if not 0 <= id < len(self)]:
             raise ByhandError(f"Token ids run from 0 to {len(self) - 1}; {outside[0]} is not one.")
         return numbers
@@ -180,6 +192,8 @@ def _ids_of(backend: tokenizers.Tokenizer, texts: Sequence[str]) -> list[list[in
 
 def clean(text: str) -> str:
     """Put typed text in the form that files are read in."""
+    if not isinstance(text, str):
+        raise ByhandError(f"A text must be a string, not {type(text).__name__}.")
     if text.encode(errors="ignore").decode() != text:
         raise ByhandError("The text is not valid Unicode. Check the terminal's encoding.")
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))

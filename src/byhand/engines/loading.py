@@ -9,6 +9,7 @@ from typing import Any
 from byhand.engines.engine import Engine
 from byhand.engines.machine import has_bfloat16
 from byhand.engines.plain import Plain
+from byhand.engines.workers import keep_blas_within_quota
 from byhand.errors import ByhandError
 
 LOAD_SECONDS = 0.5  # about what it takes to load the compiled kernels
@@ -45,6 +46,7 @@ def load_engine(
 ) -> tuple[type[Engine], float]:
     """An engine's class, and the seconds that compiling it took: 0, except on the first run."""
     chosen_engine(name, device)
+    keep_blas_within_quota()
     if name == "torch":
         from byhand.engines.pytorch import Torch, devices
 

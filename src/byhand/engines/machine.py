@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+CGROUP = Path("/sys/fs/cgroup")
+
 
 @cache
 def cores() -> int:
@@ -16,21 +18,30 @@ def cores() -> int:
     import psutil
 
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    quota, period = _container_limit("cpu.max") or (math.inf, 1)
-    return max(1, round(min(psutil.cpu_count(logical=False) or 1, allowed, quota / period)))
+    return max(1, round(min(psutil.cpu_count(logical=False) or 1, allowed, core_quota())))
+
+
+@cache
+def core_quota() -> float:
+    """The cores' worth of time that a container allows, in either version of Linux's cgroups."""
+    older = _container_limit("cpu/cpu.cfs_quota_us") + _container_limit("cpu/cpu.cfs_period_us")
+    limit = _container_limit("cpu.max") or older
+    return limit[0] / limit[1] if len(limit) == 2 else math.inf
 
 
 def free_memory() -> float:
     import psutil
 
-    return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
+    limits = _container_limit("memory.max") + _container_limit("memory/memory.limit_in_bytes")
+    return min([psutil.virtual_memory().available, *limits])
 
 
 def _container_limit(name: str) -> list[int]:
     try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):  # no container, or "max"
+        words = (CGROUP / name).read_text().split()
+    except OSError:  # no container
         return []
+    return list(map(int, words)) if all(map(str.isdigit, words)) else []  # not "max", or -1
 
 
 @cache

@@ -13,13 +13,19 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from byhand.engines.machine import cores
+from byhand.engines.machine import core_quota, cores
 
 Result = TypeVar("Result")
 
 WORTH_WAKING = 200_000  # numbers; fewer are done before another thread is awake
 
 blas = cache(ThreadpoolController)  # finding the libraries takes milliseconds
+
+
+def keep_blas_within_quota() -> None:
+    """BLAS heeds the process's affinity by itself, but not a container's quota."""
+    if core_quota() < math.inf:
+        blas().limit(limits=threads_allowed(), user_api="blas")
 
 
 def threads_allowed() -> int:

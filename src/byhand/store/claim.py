@@ -44,14 +44,14 @@ def claim(folder: Path, replace: bool) -> Iterator[None]:
 def _check(folder: Path, replace: bool) -> None:
     present = {path.name for path in folder.iterdir()} if folder.exists() else set()
     present -= {LOCK, atomic.WRITING}
+    if (clashing := present & set(FILES)) and not holds_model(folder):
+        raise ByhandError(
+            f"{folder / min(clashing)} is not part of a byhand model, so it will not be replaced. "
+            "Move it, or choose another --out."
+        )
     if present and not replace:
         raise ByhandError(
             f"{folder} already holds {'a model' if holds_model(folder) else 'files'}. Add --resume "
             "to go on with a stopped run or --overwrite to replace its model, or choose another "
             "--out."
-        )
-    if (clashing := present & set(FILES)) and not holds_model(folder):
-        raise ByhandError(
-            f"{folder / min(clashing)} is not part of a byhand model, so it will not be replaced. "
-            "Move it, or choose another --out."
         )

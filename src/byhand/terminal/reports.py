@@ -27,6 +27,7 @@ def outcome(bundle: Bundle) -> dict[str, Any]:
         "passes": progress.tokens / max(facts.tokens, 1),
         "seconds": progress.seconds,
         "finished": progress.finished,
+        "short_of_time": job.time is not None and progress.step < 10,
         "best_step": progress.best_step,
         "held_back": held,
         "loss": progress.best_loss,
@@ -49,6 +50,8 @@ def findings(result: dict[str, Any]) -> list[str]:
     lines = [f"Trained to step {result['steps']:,} in {duration(result['seconds'])}: {passes}."]
     if not result["finished"]:
         lines.append("The run was stopped early. --resume goes on with it.")
+    elif result["short_of_time"]:
+        lines.append("Starting and measuring took most of the time. Give it more --time.")
     kept = f"Kept the model of step {result['best_step']:,}"
     if "seen_accuracy" in result:
         seen, unseen = result["seen_accuracy"], result["unseen_accuracy"]

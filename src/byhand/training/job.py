@@ -81,8 +81,14 @@ def as_paths(data: Iterable[Any]) -> list[str]:
         os.fspath(x) for item in data for x in (item if isinstance(item, list | tuple) else [item])
     ]
     for path in paths:
-        if "\n" in path or "\0" in path or max(map(len, os.fsencode(path).split(b"/"))) > 255:
-            raise ByhandError(f"The data is named by its path, and {path[:30]!r}… is not a path.")
+        if (
+            not path
+            or "\n" in path
+            or "\0" in path
+            or max(map(len, os.fsencode(path).split(b"/"))) > 255
+        ):
+            shown = repr(path[:30]) + "…" * (len(path) > 30)
+            raise ByhandError(f"The data is named by its path, and {shown} is not a path.")
     return paths
 
 

@@ -6,12 +6,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tokenizers
 
-from byhand.arrays import Weights
 from byhand.data import vocabulary
 from byhand.data.batches import lengths_of, pair_bounds, window_bounds
+from byhand.data.chat import Chat
 from byhand.data.corpus import BETWEEN, END, spread_over
 from byhand.data.downloads import is_users_own
 from byhand.data.reading import Reader, is_multi30k
@@ -24,7 +23,7 @@ from byhand.model.initial import initial_weights
 from byhand.model.transformer import Block, Transformer
 from byhand.schema import flag, pick
 from byhand.store.folder import Bundle
-from byhand.training import defaults, sizing
+from byhand.training import budget, continuing, defaults, sizing
 from byhand.training.job import FILES, TASK_SETTINGS, TOKENIZERS, Job
 from byhand.training.memory import check_memory
 from byhand.training.plan import Facts, Plan
@@ -34,8 +33,9 @@ from byhand.training.scoring import Exam
 Notify = Callable[[str], None]
 
 
-def read_data(job: Job, notify: Notify) -> Split:
-    reader = Reader(job.lines, job.encoding, job.field, job.columns, job.delimiter, notify)
+def read_data(job: Job, notify: Notify, tokenizer: Tokenizer | None) -> Split:
+    chat = Chat.of(tokenizer)
+    reader = Reader(job.lines, job.encoding, job.field, job.columns, job.delimiter, notify, chat)
     if job.val_target and not (job.val and reader.holds_pairs(job.data, job.target)):
         raise ByhandError("--val-target is the translation of --val, for training on pairs.")
     if not reader.holds_pairs(job.data, job.target):
@@ -56,41 +56,35 @@ def plan_for_text(
 ) -> Plan:
     """`base` is the model to go on from, if there is one."""
     if base and not base.config.encoder_layers:
-        settings = with_window({"lines": base.tokenizer.lines, **settings}, base.config)
+        settings = continuing.with_window({"lines": base.tokenizer.lines, **settings}, base.config)
     if "steps" not in settings:
-        settings = {"time": sizing.DEFAULT_SECONDS, **settings}
+        settings = {"time": budget.DEFAULT_SECONDS, **settings}
     job = Job(**pick(Job, settings))
-    split = read_data(job, notify)
-    _check_fit(settings, base, pairs=split.corpus.kind == "pairs")
-    work = sizing.affordable_work(settings)
+    split = read_data(job, notify, base.tokenizer if base else None)
+    _check_fit(settings, pairs := split.corpus.kind == "pairs")
+    work = budget.affordable_work(settings)
     if base:
-        backend = _continued_vocabulary(base.tokenizer, split, notify)
+        continuing.check_fit(settings, base, pairs)
+        tokenizer = continuing.tokenizer_for(base.tokenizer, split, notify)
     else:
         if job.tokenizer in ("bpe", "word"):
-            settings = {
-                "vocabulary": sizing.vocabulary_size(split, job.tokenizer, work),
-                **settings,
-            }
+            settings = {"vocabulary": sizing.vocabulary_size(split, job.tokenizer, work)} | settings
         backend = _new_vocabulary(job, split, settings.get("vocabulary", 0))
-    pretrained = base is not None and base.tokenizer.pretrained
-    if base and pretrained:
-        framing: dict[str, Any] = base.tokenizer.framing | {"lines": split.corpus.lines}
-        tokenizer = Tokenizer(backend, **framing)
-    else:
         tokenizer = vocabulary.framed(backend, split.corpus.lines, split.corpus.documents)
 
     shards = Shards(split, tokenizer, settings.get("seed", 0))
     text = _measure(shards)
     fixed = {**(asdict(base.config) if base else {}), **settings, "vocabulary": len(tokenizer)}
     fixed = defaults.design(job.preset, shards.pairs) | fixed
-    choices = sizing.Sizer(fixed, text, work, base is not None, pretrained).choose(notify)
+    choices = sizing.Sizer(fixed, text, work, base is not None, tokenizer.pretrained).choose(notify)
     measured = (fixed | choices).get("eval_size") or math.inf
     held_back = min(sum(map(len, split.held_back)), measured) * text.tokens / split.size
     complete = sizing.derive({**fixed, **choices}, text, held_back)
     config, recipe = Config(**pick(Config, complete)), Recipe(**pick(Recipe, complete))
     check_memory(config, recipe, round(text.window(recipe.window or config.context)))
 
-    weights = _first_weights(Transformer(config, block), base, recipe.seed)
+    model, seed = Transformer(config, block), recipe.seed
+    weights = continuing.weights_for(model, base, seed) if base else initial_weights(model, seed)
     choices = {**settings, **choices}
     if base:
         choices = {name: x for name, x in choices.items() if name not in asdict(config)}
@@ -104,13 +98,6 @@ def plan_for_text(
             "text and says only how well that is memorised."
         )
     return plan
-
-
-def with_window(settings: dict[str, Any], base: Config) -> dict[str, Any]:
-    """A model keeps its context, so to go on with a shorter one is to train on shorter windows."""
-    if base.encoder_layers or settings.get("context", base.context) >= base.context:
-        return settings
-    return {"window" if name == "context" else name: x for name, x in settings.items()}
 
 
 def assemble(
@@ -182,44 +169,11 @@ def _new_vocabulary(job: Job, split: Split, size: int) -> tokenizers.Tokenizer:
     return vocabulary.from_file(Path(job.tokenizer), job.encoding)
 
 
-def _continued_vocabulary(old: Tokenizer, split: Split, notify: Notify) -> tokenizers.Tokenizer:
-    if old.kind != "char":
-        return old.backend
-    grown = vocabulary.characters(split.all_text(), known=sorted(old.ids, key=old.ids.__getitem__))
-    if added := grown.get_vocab_size() - len(old):
-        notify(f"Added {added:,} new characters to the vocabulary.")
-    return grown
-
-
-def _first_weights(model: Transformer, base: Bundle | None, seed: int) -> Weights:
-    if base and base.config == model.config and base.weights.flat.dtype == np.float32:
-        return base.weights
-    weights = initial_weights(model, seed)
-    for name, array in base.weights.items() if base else ():
-        weights[name][: len(array)] = array  # new tokens keep their fresh rows
-    return weights
-
-
-def _check_fit(settings: dict[str, Any], base: Bundle | None, pairs: bool) -> None:
-    """Refuse settings that do not go with this kind of data, or with the model to go on from."""
+def _check_fit(settings: dict[str, Any], pairs: bool) -> None:
+    """Refuse settings that do not go with this kind of data."""
     for name in settings.keys() & TASK_SETTINGS:
         raise ByhandError(f"{flag(name)} goes with --task, and not with DATA.")
     if not pairs and (settings.get("encoder_layers") or settings.get("batch_tokens")):
         raise ByhandError("--encoder-layers and --batch-tokens are for pairs. Add --target.")
     if pairs and 0 in (settings.get("encoder_layers"), settings.get("batch_tokens")):
         raise ByhandError("A translator needs --encoder-layers and --batch-tokens of at least 1.")
-    if base is None:
-        return
-    if base.source_tokenizer or base.task:
-        raise ByhandError(
-            "--from takes a model that was trained on text or pairs, not dog or a task."
-        )
-    if pairs != (base.config.encoder_layers > 0):
-        kinds = "a language model, and the data is pairs", "a translator, and the data is not pairs"
-        raise ByhandError(f"--from names {kinds[not pairs]}.")
-    has = {**asdict(base.config), "tokenizer": base.tokenizer.kind}
-    for name in has.keys() & settings.keys():
-        if settings[name] != has[name]:
-            raise ByhandError(
-                f"The model given to --from has {flag(name)} {has[name]}, and that cannot change."
-            )

@@ -8,15 +8,17 @@ from byhand import builtin
 from byhand.data.split import Split
 from byhand.data.streams import Shards
 from byhand.data.tasks.examples import Examples
+from byhand.data.tokenizer import Tokenizer
 from byhand.engines.machine import cores
 from byhand.engines.team import ranks
 from byhand.errors import ByhandError
 from byhand.schema import build, check_settings, flag
 from byhand.store.folder import Bundle
 from byhand.training.builtins import plan_for_builtin
+from byhand.training.continuing import with_window
 from byhand.training.job import FILES, SETTINGS, Job
 from byhand.training.plan import Facts, Plan, Progress
-from byhand.training.prepare import Notify, assemble, read_data, with_window
+from byhand.training.prepare import Notify, assemble, read_data
 from byhand.training.recipe import MACHINERY, Recipe
 from byhand.training.tasks import assemble_task, examples_of, runs_code
 
@@ -39,10 +41,10 @@ def parts_of(bundle: Bundle) -> tuple[Job, Recipe, Facts, Progress]:
         raise ByhandError(f"The model's record of its training is damaged: {error}") from error
 
 
-def same_data(job: Job, facts: Facts, notify: Notify, remedy: str) -> Split:
+def same_data(job: Job, facts: Facts, tokenizer: Tokenizer, notify: Notify, remedy: str) -> Split:
     """The run's data, read again. It must not have changed."""
     try:
-        split = read_data(job, notify)
+        split = read_data(job, notify, tokenizer)
     except ByhandError as error:
         raise ByhandError(f"The run's data cannot be read again: {error} {remedy}") from error
     if split.digest != facts.digest:
@@ -88,7 +90,9 @@ def resumed_plan(
             plan_for_builtin(facts.digest, {}, bundle.block), job=job, recipe=recipe, bundle=bundle
         )
     else:
-        shards = Shards(same_data(job, facts, notify, remedy), bundle.tokenizer, recipe.seed)
+        shards = Shards(
+            same_data(job, facts, bundle.tokenizer, notify, remedy), bundle.tokenizer, recipe.seed
+        )
         plan = assemble(job, recipe, bundle, shards, facts.tokens, choices)
     measured = bundle.metrics[-1]["step"] if bundle.metrics else 0
     cursor = [x for x in progress.cursor if type(x) is int and 0 <= x < 2**48]

@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from byhand.arrays import Array, Weights
 from byhand.engines.engine import Engine
 from byhand.engines.team import Team
 from byhand.engines.workers import Workers
 from byhand.errors import ByhandError
 from byhand.model.transformer import Transformer
-from byhand.store import folder as store
-from byhand.store.atomic import WRITTEN
+from byhand.training.checkpoints import Checkpoints
 from byhand.training.clock import Clock
 from byhand.training.plan import Plan
 from byhand.training.scoring import Exam, total_loss
+from byhand.training.signals import DeferredSignals
 from byhand.training.trainer import Trainer
-
-SAVE_EVERY = 10.0  # seconds, or longer if saving would take more than a twentieth of the time
-WRITING_SPEED = 100e6  # numbers a second, roughly
 
 
 class Observer:
@@ -64,26 +57,22 @@ class Run:
         """In a team, only the leader has an `out`."""
         self.plan, self.out, self.observer, self.team = plan, out, observer, team
         self.progress, self.judge, self.photograph = plan.progress, judge, photograph
-        limit = None if self.progress.steps_fixed else float(plan.job.time or 0)
-        saving = plan.bundle.weights.size / WRITING_SPEED
-        self.clock = Clock(limit, began - self.progress.seconds, saving)
         self.model = Transformer(plan.bundle.config, plan.bundle.block)
         self.workers = Workers(plan.recipe.workers)
         weights = plan.bundle.weights.copy()
         self.trainer = Trainer(self.model, weights, plan.recipe, engine, self.workers, team)
+        self.checkpoints, self.signals = Checkpoints(out, self.trainer), DeferredSignals()
+        limit = None if self.progress.steps_fixed else float(plan.job.time or 0)
+        self.clock = Clock(limit, began - self.progress.seconds, self.checkpoints.last_save_takes)
         self.loss = math.nan  # of the latest batch
-        self.signal: int | None = None  # the one that asked the run to stop
         self.stopped = False
         if self.progress.step:
-            team.leaders(self.load_state)
-            for state in self.state().values():
-                team.copy_from_leader(state.flat)
+            self.checkpoints.restore()
 
     def train(self) -> None:
         """Train to the end or until a signal comes, and save."""
         progress = self.progress
-        self.schedule_save(4 * self.clock.saving)  # with the optimizer's state
-        with np.errstate(all="ignore"), self.workers, self.signals_deferred():
+        with np.errstate(all="ignore"), self.workers, self.signals:
             self.observer.begin(self)
             try:
                 if progress.best_loss is None:
@@ -108,7 +97,7 @@ class Run:
         if progress.finished or progress.step % recipe.eval_every == 0:
             self.measure()
         self.observer.stepped(self)
-        if time.monotonic() > self.next_save and not progress.finished:
+        if self.checkpoints.is_due() and not progress.finished:
             try:
                 self.save()
             except ByhandError as error:  # there may be room again by the next time
@@ -120,7 +109,7 @@ class Run:
         self.clock.began, engine.compiling = self.clock.began + engine.compiling, 0.0
         self.clock.tick(step)
         proposed = self.last_step() if self.team.rank == 0 else 0  # so that the sum is the leader's
-        last, signals = self.team.totals(proposed, self.signal or 0)
+        last, signals = self.team.totals(proposed, self.signals.received)
         self.stopped = signals > 0
         if last:
             recipe = replace(plan.recipe, steps=int(last))
@@ -186,64 +175,9 @@ class Run:
             f"too high a learning rate: try --lr {self.plan.recipe.lr / 10:g} or less.{kept}"
         )
 
-    def state(self) -> dict[str, Weights]:
-        """What resuming needs, besides the best weights."""
-        trainer, optimizer = self.trainer, self.trainer.optimizer
-        kinds = {"weights": trainer.weights, "mean": optimizer.mean, "square": optimizer.square}
-        return kinds | ({"average": trainer.result} if self.plan.recipe.average else {})
-
-    def load_state(self) -> None:
-        out, state = self.out, self.state()
-        assert out is not None
-        if not (out / store.RESUME).exists() and not (out / WRITTEN).exists():
-            raise ByhandError(f"{out} is a copy of a model, and not a run. Use --from {out}.")
-        copies = {kind: weights.in_numpy() for kind, weights in state.items()}
-        store.load_resume(out, _by_name(copies))
-        for kind, weights in state.items():
-            weights.assign(copies[kind])
-
     def save(self) -> None:
-        began, self.progress.seconds = time.monotonic(), self.clock.spent()
-        bundle = self.plan.described()
-        try:
-            if self.out:
-                store.save(
-                    self.out, bundle, None if self.progress.finished else _by_name(self.state())
-                )
-        except OSError as error:
-            raise ByhandError(
-                f"Could not save to {self.out}: {error.strerror}. Any earlier checkpoint there is "
-                "whole, and --resume goes on from it."
-            ) from error
-        finally:
-            self.schedule_save(time.monotonic() - began)
-
-    def schedule_save(self, duration: float) -> None:
-        self.next_save = time.monotonic() + max(SAVE_EVERY, 20 * duration)
-
-    @contextmanager
-    def signals_deferred(self) -> Iterator[None]:
-        """Let the first Ctrl-C or SIGTERM wait for the end of the step. A second acts at once."""
-
-        def restore() -> None:
-            for number, handler in earlier.items():
-                signal.signal(number, handler or signal.SIG_DFL)
-
-        def defer(number: int, frame: object) -> None:
-            self.signal = number
-            restore()
-
-        main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-        earlier = {number: signal.signal(number, defer) for number in numbers}
-        try:
-            yield
-        finally:
-            restore()
-
-
-def _by_name(state: dict[str, Weights]) -> dict[str, Array]:
-    return {f"{kind}/{name}": x for kind in state for name, x in state[kind].in_numpy().items()}
+        self.progress.seconds = self.clock.spent()
+        self.checkpoints.save(self.plan.described(), self.progress.finished)
 
 
 def _merit(loss: float, scores: dict[str, float]) -> tuple[float, float]:

@@ -26,10 +26,8 @@ from byhand.training.defaults import (
 
 Settings = Mapping[str, Any]
 
-DEFAULT_SECONDS = 60.0
 LONGEST_EXAMPLE = 512  # tokens
 LEAST_SHARE = 1e8  # operations in a step, below which another thread costs more than it gives
-GPU_SHARE = 0.15  # of its speed on large products is what a GPU reaches with a small model
 GPU_STEP = 0.005  # seconds; a step with less arithmetic than this waits for Python
 WORTH_COMPILING = 120  # seconds of training on a GPU
 
@@ -59,26 +57,6 @@ class Text:
         if self.lengths is None:
             return 1.0
         return float(self.lengths.sum() / self.lengths[:, -1].sum())
-
-
-def affordable_work(settings: Settings) -> float:
-    """The arithmetic that the run can do, in units. With --steps, the machine plays no part."""
-    if "steps" in settings:
-        return math.pow(settings["steps"] / 600, 1.5)
-    return _speed(settings) * max(float(settings["time"]) - 2 * LOAD_SECONDS, 0.2) / UNIT
-
-
-def _speed(settings: Settings) -> float:
-    """Operations a second in training, roughly, on all the ranks together."""
-    if (device := settings.get("device", "cpu")) != "cpu":
-        from byhand.engines.pytorch import devices
-
-        return GPU_SHARE * devices.speed(device) * ranks()
-    threads = settings.get("threads", machine.cores() / ranks(on_this_machine=True))
-    gain = {"plain": 0.2, "torch": 0.4}.get(settings.get("engine", "fast"), 1.0)
-    if gain == 1 and settings.get("precision") != "float32" and machine.bfloat16_pays():
-        gain = 1.5
-    return float(0.6 * gain * machine.core_speed() * threads * ranks())
 
 
 def vocabulary_size(split: Split, kind: str, work: float) -> int:

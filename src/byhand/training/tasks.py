@@ -18,7 +18,7 @@ from byhand.model.initial import initial_weights
 from byhand.model.transformer import Block, Transformer
 from byhand.schema import flag, pick
 from byhand.store.folder import Bundle
-from byhand.training import sizing
+from byhand.training import budget, sizing
 from byhand.training.job import FROM_PYTHON, TASK_SETTINGS, Job
 from byhand.training.memory import check_memory
 from byhand.training.plan import Facts, Plan
@@ -93,7 +93,7 @@ def plan_for_task(
         shown = "DATA" if name == "data" else flag(name)
         raise ByhandError(f"A task makes its own data, so {shown} does not apply.")
     if "steps" not in settings:
-        settings = {"time": sizing.DEFAULT_SECONDS, **settings}
+        settings = {"time": budget.DEFAULT_SECONDS, **settings}
     job, seed = Job(**pick(Job, settings)), settings.get("seed", 0)
     task, examples = task_of(job), examples_of(job, seed, generator, notify)
     tokenizer, encoder = _tokenizer(task, examples), settings.get("encoder_layers", 0) > 0
@@ -112,7 +112,7 @@ def plan_for_task(
         del fixed["lr"]
     text = sizing.Text(int(seen.lengths.sum()), seen.lengths.sum(1, keepdims=True) // (1 + encoder))
     most_steps = max(FEWEST_STEPS, MOST_PASSES * len(examples.seen) // fixed["batch"])
-    sizer = sizing.Sizer(fixed | settings, text, sizing.affordable_work(settings), continuing=False)
+    sizer = sizing.Sizer(fixed | settings, text, budget.affordable_work(settings), continuing=False)
     choices = sizer.choose(notify, most_steps)
     complete = sizing.derive({"eval_every": 50, **fixed, **settings, **choices}, text, 0)
     config, recipe = Config(**pick(Config, complete)), Recipe(**pick(Recipe, complete))

@@ -1,5 +1,6 @@
 """A team of processes that `torchrun` has started, on one machine or several."""
 
+import textwrap
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -55,7 +56,7 @@ class Ranks(Team):
         with _in_contact():
             distributed.broadcast_object_list(outcome, device=torch.device("cpu"))
         if isinstance(outcome[0], ByhandError):
-            raise outcome[0]
+            raise ByhandError(f"Rank {self.rank} stops with rank 0.") if self.rank else outcome[0]
         result: T = outcome[0]
         return result
 
@@ -91,5 +92,5 @@ def _in_contact() -> Iterator[None]:
     except RuntimeError as error:
         raise ByhandError(
             "Lost contact with another rank. The last checkpoint is whole: run the same command "
-            f"with --resume, on any number of ranks. ({str(error).splitlines()[0][-200:]})"
+            f"with --resume, on any number of ranks. ({textwrap.shorten(str(error), 300)})"
         ) from error

@@ -1,5 +1,6 @@
 """Find a model of the Hugging Face Hub on this computer, or else download it."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -22,11 +23,21 @@ def fetch(name: str, notify: Callable[[str], None], check: Callable[[Path], obje
     except ByhandError:
         raise
     except Exception as error:  # the library's, the network's and the disk's
-        cause = str(error).strip().split("\n")[0]
-        raise ByhandError(
-            f"{name} is not a folder here, and could not be fetched from the Hugging Face Hub "
-            f"({cause}). Check the name and the connection; a gated model needs `hf auth login`."
-        ) from error
+        raise ByhandError(f"{name} is not a folder here, and {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    from huggingface_hub import constants
+
+    if path := getattr(error, "filename", None):
+        return f"it could not be fetched into {path}: {os.strerror(error.args[0])}. See HF_HOME."
+    if constants.HF_HUB_OFFLINE:
+        return "it could not be fetched, because HF_HUB_OFFLINE is set."
+    first_line = str(error).strip().split("\n")[0]
+    return (
+        f"it could not be fetched from the Hugging Face Hub ({first_line[:150]}). Check the name "
+        "and the connection; a gated model needs `hf auth login`."
+    )
 
 
 def _cached(name: str) -> Path | None:
@@ -42,7 +53,8 @@ def _cached(name: str) -> Path | None:
 
 
 def _download(name: str, notify: Callable[[str], None], check: Callable[[Path], object]) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     folder = Path(snapshot_download(name, allow_patterns=list(reading.SMALL_FILES)))
     try:
@@ -50,5 +62,11 @@ def _download(name: str, notify: Callable[[str], None], check: Callable[[Path], 
     except ByhandError as error:
         raise ByhandError(str(error).replace(str(folder), name)) from error
     notify(f"Downloading {name} from the Hugging Face Hub. It is kept for the next time.")
-    weights = [file.name for file in reading.weight_files(folder)]
-    return Path(snapshot_download(name, revision=folder.name, allow_patterns=weights))
+    for file in reading.weight_files(folder):  # in this thread, so that Ctrl-C stops it
+        try:
+            hf_hub_download(name, file.name, revision=folder.name)
+        except EntryNotFoundError as error:
+            if isinstance(error, LocalEntryNotFoundError):  # which means no connection
+                raise
+            break  # reading the folder says what is missing
+    return folder

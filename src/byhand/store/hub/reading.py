@@ -113,7 +113,7 @@ def _framing(folder: Path, settings: Json, backend: tokenizers.Tokenizer, config
 
 def _chat_template(folder: Path, template: Any) -> Any:
     if (folder / TEMPLATE).exists():
-        return (folder / TEMPLATE).read_text("utf-8")
+        return (folder / TEMPLATE).read_text("utf-8-sig")
     if isinstance(template, list):
         return {entry["name"]: entry["template"] for entry in template}.get("default")
     return template

@@ -41,7 +41,7 @@ def counterpart(config: Config, kinds: Iterable[str], program: str) -> tuple[str
         )
         raise ByhandError(
             f"{program} has no exact counterpart of this model, because of {has}. "
-            f"The nearest architecture, {kind}, needs {needs}."
+            f"The nearest one there needs {needs}."
         )
     return kind, fitting[kind]
 
