@@ -83,15 +83,12 @@ def test_llama_cpp_gives_our_greedy_text(train, program, kind, settings):
     model, prompt = train(**settings), "The café owner"
     model.export("model.gguf")
     assert gguf.GGUFReader("model.gguf").get_field("general.architecture").contents() == kind
-    command = [program("llama-completion"), "-m", "model.gguf", "-p", prompt, "-n", "24"]
-    command += ["--temp", "0", "-t", "1", "-no-cnv", "--no-display-prompt"]
+    command = [program("llama-simple"), "-m", "model.gguf", "-n", "24", prompt]  # it is greedy
     done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stderr[-999:]
     expected = model.generate(prompt, temperature=0, max_tokens=24)
     assert len(expected) > 10
-    assert done.stdout.decode().removesuffix(" [end of text]\n\n\n").rstrip(
-        "\n"
-    ) == expected.rstrip("\n")
+    assert done.stdout.decode().removeprefix("<bos>") == f"{prompt}{expected}\n"
 
 
 @pytest.mark.parametrize(
