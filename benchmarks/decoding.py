@@ -133,7 +133,8 @@ def side_by_side(model, path, data):
         for job, arguments in jobs.items():
             functions[job, "peer"] = partial(ask, request(model, *arguments))
             functions[job, "ours"] = greedy(model, *arguments)
-        return seconds_each(functions)
+        # Long turns, as a virtual machine can take seconds to reach its full memory speed.
+        return seconds_each(functions, rounds=3, seconds=6)
 
 
 def llama_cpp(model):
