@@ -64,9 +64,7 @@ def kills(data):
             if progress["finished"]:
                 assert weights_in(out) == weights_in(whole), "resuming changed the model"
                 out, step, runs = new_path(), 0, runs + 1
-    found = (
-        f"{in_saves} left a save half done; {runs} of {runs} runs ended bit for bit the same"
-    )
+    found = f"{in_saves} left a save half done; {runs} of {runs} runs ended bit for bit the same"
     report(f"{killed} kills at random moments", "", found)
 
 

@@ -12,6 +12,8 @@ from byhand.engines.fast.tile import TILE_COLUMNS
 from byhand.engines.workers import threads_allowed
 
 FITS_IN_CACHE = 1 << 22  # weights
+# So many rows go one by one, by the bytes in a weight: BLAS would first copy or widen the matrix.
+FEW_ROWS = {4: 5, 2: 32}
 
 
 class Products(ReplayingTape):
@@ -38,13 +40,13 @@ class Products(ReplayingTape):
     def matmul(self, left: Array, right: Array, output: Array, add: bool = False) -> Array:
         flipped = not right.flags.c_contiguous
         stored = right.T if flipped else right
-        if len(left) == 1 and not self.learning:
-            arguments = output[0], left[0], stored, flipped
-            if stored.size < WORTH_SHARING or not self.large:
-                self.run(row_times, *arguments)
-            else:
-                sums = self.buffers.empty((self.crew.size, stored.shape[1]))
-                self.run(self.crew.multiply, *arguments, sums)
+        if len(left) <= FEW_ROWS[stored.itemsize] and not self.learning:
+            for into, row in zip(output, left, strict=True):
+                if self.large and stored.size >= WORTH_SHARING:
+                    sums = self.buffers.empty((self.crew.size, stored.shape[1]))
+                    self.run(self.crew.multiply, into, row, stored, flipped, sums)
+                else:
+                    self.run(row_times, into, row, stored, flipped)
             return output
         stored, product = self.widened(stored), self.buffers.empty(output.shape) if add else output
         if shallow.suits(left, output):

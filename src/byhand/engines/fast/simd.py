@@ -126,13 +126,13 @@ def load(builder: Any, array: Any, *index: Any) -> Vector:
 
 @instruction(_vector)
 def stream(builder: Any, array: Any, *index: Any) -> Vector:
-    """`load`, and ask the memory for what comes a kilobyte later."""
+    """`load`, and ask the memory for what comes two kilobytes later."""
     here = builder.bitcast(_address(builder, array, index)[0], cgutils.voidptr_t)
     call_llvm(
         builder,
         "prefetch.p0",
         ir.VoidType(),
-        builder.gep(here, [_INT(1024)]),
+        builder.gep(here, [_INT(2048)]),
         *map(_INT, (0, 3, 1)),
     )
     return _load(builder, array, *index)
