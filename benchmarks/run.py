@@ -25,7 +25,7 @@ BENCHMARKS = {
     "tasks": tasks.tasks,
     "pass": translating.one_pass,
     "en-de": partial(translating.quality, goal="37 in 4.5 units"),
-    "tokenised": partial(translating.quality, units=26, form=".tok", goal="41.0 in 26 units"),
+    "tokenised": partial(translating.quality, units=11, form=".tok", goal="41.0 in 26 units"),
     "generate": decoding.generate,
     "hub": decoding.hub,
     "start": commands.start,

@@ -61,5 +61,4 @@ def quality(data, source="en", target="de", units=4.5, form="", goal=""):
     cell = f"BLEU {result['bleu']:.2f}, chrF {result['chrf']:.2f} in {run.seconds:.0f} s"
     cell += f", {run.json['passes']:.0f} passes, {run.megabytes:.0f} MB"
     report(job, "", cell, f"{run.seconds / unit:.1f} units", goal)
-    if (target, form) == ("de", ""):
-        translate(api.load(out, "fast"), test[0].read_text("utf-8").split("\n")[:-1])
+    translate(api.load(out, "fast"), test[0].read_text("utf-8").split("\n")[:-1])

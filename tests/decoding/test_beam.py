@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from oracle import Oracle
 from torch import log_softmax, tensor
 
+import byhand
 from byhand.arrays import Batch, Tokens
 from byhand.decoding.beam import Search
 from byhand.engines.fast import Fast
@@ -77,3 +78,12 @@ def test_a_long_search_scores_its_hypotheses_as_pytorch_does(seed):
             ids = hypothesis.ids + [END] * hypothesis.complete
             total = log_probabilities(oracle, source, ids[:-1])[range(len(ids)), ids].sum()
             assert hypothesis.log_probability == pytest.approx(total)
+
+
+def test_an_engine_that_is_used_again_sees_new_weights(translator):
+    model, sentences = byhand.load(translator, "fast"), ["3 March 1987", "9 May 1975"]
+    before = model.translate(sentences)
+    assert model.idle and model.translate(sentences) == before
+    model.weights["embedding.weight"][...] *= -1
+    after, model.engine = model.translate(sentences, beam=1), "plain"
+    assert before != after == model.translate(sentences, beam=1)

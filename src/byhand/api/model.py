@@ -6,6 +6,7 @@ import dataclasses
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -72,6 +73,7 @@ class Model:
         self.bundle, self.name, self.engine, self.device = bundle, name, engine, device or "cpu"
         self.config, self.tokenizer = bundle.config, bundle.tokenizer
         self.transformer = Transformer(bundle.config, bundle.block)
+        self.idle: list[Engine] = []  # fast engines, with memory that has been touched already
         self.examples: Examples | None = None  # of its task, if it has just been trained
 
     def __repr__(self) -> str:
@@ -305,10 +307,17 @@ class Model:
     def ops(self, tokens: int = 0, passes: int = 1) -> Engine:
         """An engine for a job of so many tokens, read in so many passes through the model."""
         name = self.engine or self.quickest(tokens, passes)
+        if name == "fast":
+            with suppress(IndexError):
+                return self.idle.pop()
         engine, _ = load_engine(name, note, device=self.device)
         weights = self.bundle.weights if name == "fast" else self.weights
         exact = name == "plain" or weights.flat.dtype != np.float64
         return engine(weights if exact else weights.copy(np.float32))
+
+    def put_back(self, engines: list[Engine]) -> None:
+        """Keep those that work on the weights themselves, and reuse their memory."""
+        self.idle += [x for x in engines if hasattr(x, "buffers") and x.weights is self.weights]
 
     def quickest(self, tokens: int, passes: int) -> str:
         size, layers = self.bundle.weights.size, self.config.layers + self.config.encoder_layers

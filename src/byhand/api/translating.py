@@ -39,6 +39,7 @@ def translations(
             yield from found
             tally.add(len(some))
             some = list(islice(waiting, AT_A_TIME))
+    model.put_back(engines)
     _report(model, translator.mishaps)
 
 
