@@ -17,16 +17,18 @@ TIMES_SLOPE = "the incoming gradient is multiplied by the slope, cell by cell."
 
 
 class Relu(Op, kind="relu"):
-    about = (
-        "ReLU sets negative numbers to 0. Without a bend like this, two matrix products would do "
-        "no more than one."
-    )
-    per_token = True
-
     def forward(self, x: Array) -> Array:
         self.x = x
         return np.maximum(x, 0)
 
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        return (np.where(self.x > 0, grad, 0),)
+
+    per_token = True
+    about = (
+        "ReLU sets negative numbers to 0. Without a bend like this, two matrix products would do "
+        "no more than one."
+    )
     derivatives = (
         Derivative(
             "1 where the input was positive, since ReLU copied it. 0 elsewhere, since the output "
@@ -35,21 +37,20 @@ class Relu(Op, kind="relu"):
         ),
     )
 
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        return (np.where(self.x > 0, grad, 0),)
-
 
 class SquaredRelu(Op, kind="relu2"):
-    about = (
-        "Negative numbers become 0 and the rest are squared. Without a bend like this, two "
-        "matrix products would do no more than one."
-    )
-    per_token = True
-
     def forward(self, x: Array) -> Array:
         self.positive = np.maximum(x, 0)
         return self.positive**2
 
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        return (grad * 2 * self.positive,)
+
+    per_token = True
+    about = (
+        "Negative numbers become 0 and the rest are squared. Without a bend like this, two "
+        "matrix products would do no more than one."
+    )
     derivatives = (
         Derivative(
             "The slope of x² is 2x, where the input x was positive. Elsewhere the output stays 0, "
@@ -58,11 +59,20 @@ class SquaredRelu(Op, kind="relu2"):
         ),
     )
 
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        return (grad * 2 * self.positive,)
-
 
 class Gelu(Op, kind="gelu"):
+    def forward(self, x: Array) -> Array:
+        self.x = x
+        self.tanh = self.step("tanh", np.tanh(GELU_SCALE * (x + GELU_CUBIC * x * x**2)))
+        share: Array = 0.5 * (1 + self.tanh)
+        return x * share
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        x, tanh = self.x, self.tanh
+        tanh_slope = (1 - tanh**2) * GELU_SCALE * (1 + 3 * GELU_CUBIC * x**2)
+        return (grad * self.step("slope", 0.5 * (1 + tanh) + 0.5 * x * tanh_slope),)
+
+    per_token = True
     about = "GELU is a smooth ReLU: large numbers pass, and negative ones fade to 0."
     steps: ClassVar = {
         "tanh": StepInfo(
@@ -70,14 +80,6 @@ class Gelu(Op, kind="gelu"):
         ),
         "slope": SLOPE,
     }
-    per_token = True
-
-    def forward(self, x: Array) -> Array:
-        self.x = x
-        self.tanh = self.step("tanh", np.tanh(GELU_SCALE * (x + GELU_CUBIC * x * x**2)))
-        share: Array = 0.5 * (1 + self.tanh)
-        return x * share
-
     derivatives = (
         Derivative(
             "GELU is x × share, with share = (1 + tanh) / 2. By the product rule, its slope is "
@@ -85,11 +87,6 @@ class Gelu(Op, kind="gelu"):
             TIMES_SLOPE,
         ),
     )
-
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        x, tanh = self.x, self.tanh
-        tanh_slope = (1 - tanh**2) * GELU_SCALE * (1 + 3 * GELU_CUBIC * x**2)
-        return (grad * self.step("slope", 0.5 * (1 + tanh) + 0.5 * x * tanh_slope),)
 
 
 def erf(x: Any) -> Any:
@@ -100,6 +97,16 @@ def erf(x: Any) -> Any:
 
 
 class ExactGelu(Op, kind="gelu_exact"):
+    def forward(self, x: Array) -> Array:
+        self.x = x
+        self.share = self.step("share", 0.5 * (1 + erf(x / math.sqrt(2))))
+        return x * self.share
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        bell = np.exp(-(self.x**2) / 2) / math.sqrt(math.tau)
+        return (grad * self.step("slope", self.share + self.x * bell),)
+
+    per_token = True
     about = Gelu.about
     steps: ClassVar = {
         "share": StepInfo(
@@ -108,13 +115,6 @@ class ExactGelu(Op, kind="gelu_exact"):
         ),
         "slope": SLOPE,
     }
-    per_token = True
-
-    def forward(self, x: Array) -> Array:
-        self.x = x
-        self.share = self.step("share", 0.5 * (1 + erf(x / math.sqrt(2))))
-        return x * self.share
-
     derivatives = (
         Derivative(
             "GELU is x × share. By the product rule, its slope is the share, plus x times the "
@@ -123,25 +123,23 @@ class ExactGelu(Op, kind="gelu_exact"):
         ),
     )
 
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        bell = np.exp(-(self.x**2) / 2) / math.sqrt(math.tau)
-        return (grad * self.step("slope", self.share + self.x * bell),)
-
 
 class Silu(Op, kind="silu"):
-    about = "SiLU is a smooth ReLU: each number times its own sigmoid."
-    steps: ClassVar = {
-        "sigmoid": StepInfo("The sigmoid turns each number into a share between 0 and 1."),
-        "slope": SLOPE,
-    }
-    per_token = True
-
     def forward(self, x: Array) -> Array:
         self.x = x
         with np.errstate(over="ignore"):  # 1 / (1 + ∞) is 0, which is right
             self.sigmoid = self.step("sigmoid", 1 / (1 + np.exp(-x)))
         return x * self.sigmoid
 
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        return (grad * self.step("slope", self.sigmoid * (1 + self.x * (1 - self.sigmoid))),)
+
+    per_token = True
+    about = "SiLU is a smooth ReLU: each number times its own sigmoid."
+    steps: ClassVar = {
+        "sigmoid": StepInfo("The sigmoid turns each number into a share between 0 and 1."),
+        "slope": SLOPE,
+    }
     derivatives = (
         Derivative(
             "SiLU is x × s, where the sigmoid s has the slope s × (1 − s). By the product rule, "
@@ -149,6 +147,3 @@ class Silu(Op, kind="silu"):
             TIMES_SLOPE,
         ),
     )
-
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        return (grad * self.step("slope", self.sigmoid * (1 + self.x * (1 - self.sigmoid))),)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,18 +10,118 @@ from byhand.arrays import Array, Sequences
 from byhand.engines.ops import AttentionMask
 from byhand.engines.plain.basic import summed_into_rows
 from byhand.engines.plain.softmax import MASKED, exponentials, softmax_steps
-from byhand.engines.tape import Columns, Derivative, Op, Rows, StepInfo
+from byhand.engines.tape import Derivative, Op, StepInfo
 
 head_step = partial(StepInfo, per_head=True)
 
 
-def head_gradient(
-    local: str, product: str, rows: Rows = "tokens", columns: Columns = "features"
-) -> StepInfo:
-    return head_step("", rows, columns, derivative=Derivative(local, product))
+def head_gradient(local: str, product: str, **axes: Any) -> StepInfo:
+    return head_step("", derivative=Derivative(local, product), **axes)
 
 
 class Attend(Op, kind="attend"):
+    def forward(
+        self,
+        queries: Array,
+        keys: Array,
+        values: Array,
+        table: Array | None = None,
+        *,
+        heads: int,
+        mask: AttentionMask,
+        value_width: int = 0,
+    ) -> Array:
+        self.mask, self.heads, self.width = mask, heads, queries.shape[1] // heads
+        self.value_width = value_width or self.width
+        self.group = queries.shape[1] // keys.shape[1]  # query heads for each key-value head
+        self.table = table  # of learned biases
+
+        queries = self.split(queries, mask.queries, self.width)
+        keys = self.share(self.split(keys, mask.keys, self.width))
+        values = self.share(self.split(values, mask.keys, self.value_width))
+        self.queries = self.step("queries", queries)
+        self.keys = self.step("keys", keys)
+        self.values = self.step("values", values)
+
+        scores = self.step("scores", self.queries @ self.keys.mT)
+        scores = self.step("scaled", self.scaled(scores))
+        if mask.bias is not None:
+            scores = self.step("biased", scores + self.term("bias", self.bias()))
+        allowed = mask.allowed()
+        self.is_masked = not allowed.all()
+        if self.is_masked:
+            scores = self.step("masked", np.where(allowed, scores, MASKED))
+        _, numerators, total = exponentials(self, scores)
+        self.weights = self.step("weights", numerators / total)
+        output = self.step("output", self.weights @ self.values)
+        return self.join(output, mask.queries)
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        queries, keys = self.mask.queries, self.mask.keys
+        grad_output = self.split(grad, queries, self.value_width)
+        if not queries.real.all():
+            grad_output = grad_output * queries.real[:, None, :, None]  # padding has no gradient
+        grad_output = self.step("grad.output", grad_output)
+        grad_values = self.step("grad.values", self.weights.mT @ grad_output)
+        grad_weights = self.step("grad.weights", grad_output @ self.values.mT)
+
+        # A row's weights add up to 1, so a score gains only by doing better than the row's
+        # average. A masked score has weight 0, and so no gradient.
+        average = self.step("average", (self.weights * grad_weights).sum(-1, keepdims=True))
+        grad_scaled = self.step("grad.scaled", self.weights * (grad_weights - average))
+        grad_scores = self.step("grad.scores", self.scaled(grad_scaled))
+        grad_queries = self.step("grad.queries", grad_scores @ self.keys)
+        grad_keys = self.step("grad.keys", grad_scores.mT @ self.queries)
+        grads = (
+            self.join(grad_queries, queries),
+            self.join(self.collect(grad_keys), keys),
+            self.join(self.collect(grad_values), keys),
+        )
+        if self.table is None:
+            return grads
+        return *grads, self.by_distance(grad_scaled, self.table.shape)
+
+    def bias(self) -> Array:
+        table = self.mask.bias if isinstance(self.mask.bias, np.ndarray) else self.table
+        if table is None:
+            return self.mask.computed_bias(self.heads, self.tape.dtype)
+        return table[self.mask.bias_cells(table.shape)].astype(self.tape.dtype)
+
+    def by_distance(self, grad: Array, shape: tuple[int, ...]) -> Array:
+        """The gradient of the bias table: the sum over the scores at each distance."""
+        distances = self.mask.bias_cells(shape)[1].ravel()
+        scores = grad.swapaxes(0, 1).reshape(self.heads, -1).T  # [scores of a head, heads]
+        sums = summed_into_rows(self, scores, distances, shape[1]).T
+        return sums if shape[0] == self.heads else sums.sum(0, keepdims=True)
+
+    def scaled(self, x: Array) -> Array:
+        if self.mask.scale is None:
+            return x / self.term("d", self.width) ** 0.5
+        return x * self.term("scale", float(self.mask.scale))
+
+    def split(self, x: Array, sequences: Sequences, width: int) -> Array:
+        """Rows of tokens → a padded matrix for each sequence and head."""
+        padded = x[sequences.grid]
+        return padded.reshape(*padded.shape[:2], -1, width).swapaxes(1, 2)
+
+    def join(self, x: Array, sequences: Sequences) -> Array:
+        """The reverse of `split`: heads side by side, and no padding."""
+        tokens = x.swapaxes(1, 2)[sequences.real]
+        return tokens.reshape(len(tokens), -1)
+
+    def share(self, x: Array) -> Array:
+        """A copy of each key-value head for every query head in its group."""
+        return x if self.group == 1 else x.repeat(self.group, axis=1)
+
+    def collect(self, grad: Array) -> Array:
+        """The gradient of `share`: the sum over each group."""
+        if self.group == 1:
+            return grad
+        total: Array = grad.reshape(len(grad), -1, self.group, *grad.shape[2:]).sum(2)
+        return total
+
+    # The rest is what `explain` says of each step and gradient.
+
     about = "The heads' outputs are put side by side."
     steps: ClassVar = {
         "queries": head_step(
@@ -99,47 +199,6 @@ class Attend(Op, kind="attend"):
             rows="keys",
         ),
     }
-
-    def forward(
-        self,
-        queries: Array,
-        keys: Array,
-        values: Array,
-        table: Array | None = None,
-        *,
-        heads: int,
-        mask: AttentionMask,
-        value_width: int = 0,
-    ) -> Array:
-        self.mask, self.heads, self.width = mask, heads, queries.shape[1] // heads
-        self.value_width = value_width or self.width
-        self.group = queries.shape[1] // keys.shape[1]  # query heads for each key-value head
-        self.queries = self.step("queries", self.split(queries, mask.queries, self.width))
-        self.keys = self.step("keys", self.share(self.split(keys, mask.keys, self.width)))
-        self.values = self.step(
-            "values", self.share(self.split(values, mask.keys, self.value_width))
-        )
-
-        scores = self.step("scores", self.queries @ self.keys.mT)
-        scores = self.step("scaled", self.scaled(scores))
-        self.table = table
-        if mask.bias is not None:
-            scores = self.step("biased", scores + self.term("bias", self.bias()))
-        allowed = mask.allowed()
-        self.is_masked = not allowed.all()
-        if self.is_masked:
-            scores = self.step("masked", np.where(allowed, scores, MASKED))
-        _, numerators, total = exponentials(self, scores)
-        self.weights = self.step("weights", numerators / total)
-        output = self.step("output", self.weights @ self.values)
-        return self.join(output, mask.queries)
-
-    def bias(self) -> Array:
-        table = self.mask.bias if isinstance(self.mask.bias, np.ndarray) else self.table
-        if table is None:
-            return self.mask.computed_bias(self.heads, self.tape.dtype)
-        return table[self.mask.bias_cells(table.shape)].astype(self.tape.dtype)
-
     derivatives = (
         Derivative(
             "1: a head's share was only a copy of these columns.",
@@ -153,40 +212,10 @@ class Attend(Op, kind="attend"):
         ),
     )
 
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        queries, keys = self.mask.queries, self.mask.keys
-        grad_output = self.split(grad, queries, self.value_width)
-        if not queries.real.all():
-            grad_output = grad_output * queries.real[:, None, :, None]  # padding has no gradient
-        grad_output = self.step("grad.output", grad_output)
-        grad_values = self.step("grad.values", self.weights.mT @ grad_output)
-        grad_weights = self.step("grad.weights", grad_output @ self.values.mT)
-
-        # A row's weights add up to 1, so a score gains only by doing better than the row's
-        # average. A masked score has weight 0, and so no gradient.
-        average = self.step("average", (self.weights * grad_weights).sum(-1, keepdims=True))
-        grad_scaled = self.step("grad.scaled", self.weights * (grad_weights - average))
-        grad_scores = self.step("grad.scores", self.scaled(grad_scaled))
-        grad_queries = self.step("grad.queries", grad_scores @ self.keys)
-        grad_keys = self.step("grad.keys", grad_scores.mT @ self.queries)
-        return (
-            self.join(grad_queries, queries),
-            self.join(self.collect(grad_keys), keys),
-            self.join(self.collect(grad_values), keys),
-            *([] if self.table is None else [self.by_distance(grad_scaled, self.table.shape)]),
-        )
-
-    def by_distance(self, grad: Array, shape: tuple[int, ...]) -> Array:
-        """The gradient of the bias table: the sum over the scores at each distance."""
-        distances = self.mask.bias_cells(shape)[1].ravel()
-        scores = grad.swapaxes(0, 1).reshape(self.heads, -1).T  # [scores of a head, heads]
-        sums = summed_into_rows(self, scores, distances, shape[1]).T
-        return sums if shape[0] == self.heads else sums.sum(0, keepdims=True)
-
-    def scaled(self, x: Array) -> Array:
-        if self.mask.scale is None:
-            return x / self.term("d", self.width) ** 0.5
-        return x * self.term("scale", float(self.mask.scale))
+    def step_name(self, label: str, head: int | str | None = None) -> str:
+        if head is None:
+            return super().step_name(label)
+        return f"{self.name.removesuffix('.heads')}.head{head}.{label.removeprefix('grad.')}"
 
     def step_info(self, label: str) -> StepInfo:
         """The sentences fit this use of attention: its mask, its scale and its heads."""
@@ -221,33 +250,8 @@ class Attend(Op, kind="attend"):
         return " ".join(reasons)
 
     def derivative(self, index: int) -> Derivative:
-        if index in (0, 3) or self.group == 1:
+        is_shared = self.group > 1 and index in (1, 2)  # the keys and the values
+        if not is_shared:
             return super().derivative(index)
         product = f"the gradients of the {self.group} heads that share these columns add up."
         return super().derivative(index)._replace(product=product)
-
-    def step_name(self, label: str, head: int | str | None = None) -> str:
-        if head is None:
-            return super().step_name(label)
-        return f"{self.name.removesuffix('.heads')}.head{head}.{label.removeprefix('grad.')}"
-
-    def split(self, x: Array, sequences: Sequences, width: int) -> Array:
-        """Rows of tokens → a padded matrix for each sequence and head."""
-        padded = x[sequences.grid]
-        return padded.reshape(*padded.shape[:2], -1, width).swapaxes(1, 2)
-
-    def join(self, x: Array, sequences: Sequences) -> Array:
-        """The reverse of `split`: heads side by side, and no padding."""
-        tokens = x.swapaxes(1, 2)[sequences.real]
-        return tokens.reshape(len(tokens), -1)
-
-    def share(self, x: Array) -> Array:
-        """A copy of each key-value head for every query head in its group."""
-        return x if self.group == 1 else x.repeat(self.group, axis=1)
-
-    def collect(self, grad: Array) -> Array:
-        """The gradient of `share`: the sum over each group."""
-        if self.group == 1:
-            return grad
-        total: Array = grad.reshape(len(grad), -1, self.group, *grad.shape[2:]).sum(2)
-        return total

@@ -8,28 +8,17 @@ from byhand.arrays import Array
 from byhand.engines.tape import Derivative, Op, StepInfo
 
 
-def one_hot(ids: Array, size: int, dtype: np.dtype) -> Array:
-    """[ids, size]: 1 in each id's column and 0 elsewhere. An ignored id gives a row of zeros."""
-    marked: Array = ids[:, None] == np.arange(size)
-    return marked.astype(dtype)
-
-
-def summed_into_rows(op: Op, parts: Array, rows: Array, length: int) -> Array:
-    """[length, width]: each row is the sum of the parts that are sent there."""
-    if not isinstance(parts, np.ndarray):  # `explain` follows the same sum as a product
-        return op.term("one_hot(rows)ᵀ", one_hot(rows, length, parts.dtype).T) @ parts
-    total = np.zeros((length, parts.shape[1]), parts.dtype)
-    np.add.at(total, rows, parts)
-    return total
-
-
 class Gather(Op, kind="gather"):
-    about = "Each position picks its own row of a learned table."
-
     def forward(self, table: Array, rows: Array) -> Array:
         self.rows, self.shape = rows, table.shape
         return table[rows]
 
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        # Each row of the table gets the sum of the gradients of the places that used it.
+        users = self.term("one_hot(ids)ᵀ", one_hot(self.rows, self.shape[0], grad.dtype).T)
+        return (users @ grad,)
+
+    about = "Each position picks its own row of a learned table."
     derivatives = (
         Derivative(
             "1 for each place that looked this row up, since it got a plain copy, and 0 for every "
@@ -40,31 +29,33 @@ class Gather(Op, kind="gather"):
     )
 
     def step_info(self, label: str) -> StepInfo:
-        is_result = self.inputs[0] in self.tape.ops
-        return StepInfo("Some rows are picked out.") if is_result else super().step_info(label)
-
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        # Each row of the table gets the sum of the gradients of the places that used it.
-        users = self.term("one_hot(ids)ᵀ", one_hot(self.rows, self.shape[0], grad.dtype).T)
-        return (users @ grad,)
+        if self.inputs[0] in self.tape.ops:  # an op's result, and not a learned table
+            return StepInfo("Some rows are picked out.")
+        return super().step_info(label)
 
 
 class Put(Op, kind="put"):
-    about = "Rows are written into the KV cache."
-
     def forward(self, table: Array, x: Array, rows: Array) -> Array:
         table[rows] = x
         return table
 
+    about = "Rows are written into the KV cache."
+
 
 class Linear(Op, kind="linear"):
-    about = "A matrix product: each cell is a row of the input times a column of the weights."
-    per_token = True
-
     def forward(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
         self.x, self.weight, self.biased = x, weight, bias is not None
         return x @ weight if bias is None else x @ weight + bias
 
+    def backward(self, grad: Array) -> tuple[Array | None, ...]:
+        grad_x = grad @ self.weight.T
+        grad_weight = self.x.T @ grad if self.needs_grad(1) else None
+        if self.biased:
+            return grad_x, grad_weight, grad.sum(0)
+        return grad_x, grad_weight
+
+    per_token = True
+    about = "A matrix product: each cell is a row of the input times a column of the weights."
     derivatives = (
         Derivative(
             "The weight that joins the two cells. An output is a sum of input × weight, so it "
@@ -85,22 +76,21 @@ class Linear(Op, kind="linear"):
         ),
     )
 
-    def backward(self, grad: Array) -> tuple[Array | None, ...]:
-        grad_x = grad @ self.weight.T
-        grad_weight = self.x.T @ grad if self.needs_grad(1) else None
-        return (grad_x, grad_weight, grad.sum(0)) if self.biased else (grad_x, grad_weight)
-
 
 class Unembed(Op, kind="unembed"):
-    steps: ClassVar = {
-        "": StepInfo("Each row is compared with every row of a table.", columns="vocabulary"),
-    }
-    per_token = True
-
     def forward(self, x: Array, table: Array) -> Array:
         self.x, self.table = x, table
         return x @ table.T
 
+    def backward(self, grad: Array) -> tuple[Array | None, ...]:
+        grad_x = grad @ self.table
+        grad_table = grad.T @ self.x if self.needs_grad(1) else None
+        return grad_x, grad_table
+
+    per_token = True
+    steps: ClassVar = {
+        "": StepInfo("Each row is compared with every row of a table.", columns="vocabulary"),
+    }
     derivatives = (
         Derivative(
             "A cell of the table. A logit is a sum of this row's cells × the table's, so it rises "
@@ -116,15 +106,12 @@ class Unembed(Op, kind="unembed"):
         ),
     )
 
-    def backward(self, grad: Array) -> tuple[Array | None, ...]:
-        return grad @ self.table, grad.T @ self.x if self.needs_grad(1) else None
-
 
 class Broadcasting(Op):
     """An op on two matrices, cell by cell. A row, a column or a number is used again and again."""
 
     def summed(self, *grads: Array) -> tuple[Array, ...]:
-        """So the gradients of all its uses add up."""
+        """Each input's gradient, summed over the axes along which that input was repeated."""
         found = []
         for grad, shape in zip(grads, self.shapes, strict=True):
             for axis in range(-grad.ndim, 0):
@@ -133,26 +120,28 @@ class Broadcasting(Op):
             found.append(grad if grad.shape == shape else grad.reshape(shape))
         return tuple(found)
 
-    def derivative(self, index: int) -> Derivative:
-        local, product = super().derivative(index)
-        if np.prod(self.shapes[index]) < np.prod(np.broadcast_shapes(*self.shapes)):
-            product += " Each of these cells was used in several places, so those products add up."
-        return Derivative(local, product)
-
     def step_info(self, label: str) -> StepInfo:
         info = super().step_info(label)
         if len(set(getattr(self, "shapes", ()))) < 2:
             return info
         return StepInfo(f"{info.about} A single row, column or number serves for all of them.")
 
+    def derivative(self, index: int) -> Derivative:
+        local, product = super().derivative(index)
+        if np.prod(self.shapes[index]) < np.prod(np.broadcast_shapes(*self.shapes)):
+            product += " Each of these cells was used in several places, so those products add up."
+        return Derivative(local, product)
+
 
 class Add(Broadcasting, kind="add"):
-    about = "Two matrices are added, cell by cell."
-    per_token = True
-
     def forward(self, left: Array, right: Array) -> Array:
         return left + right
 
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        return self.summed(grad, grad)
+
+    per_token = True
+    about = "Two matrices are added, cell by cell."
     derivatives = (
         Derivative(
             "1: when one term of a sum rises, the sum rises by just as much.",
@@ -160,18 +149,17 @@ class Add(Broadcasting, kind="add"):
         ),
     ) * 2
 
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        return self.summed(grad, grad)
-
 
 class Multiply(Broadcasting, kind="multiply"):
-    about = "Two matrices are multiplied, cell by cell."
-    per_token = True
-
     def forward(self, left: Array, right: Array) -> Array:
         self.left, self.right = left, right
         return left * right
 
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        return self.summed(grad * self.right, grad * self.left)
+
+    per_token = True
+    about = "Two matrices are multiplied, cell by cell."
     derivatives = (
         Derivative(
             "The other factor: a × b rises by b for each unit that a rises.",
@@ -179,18 +167,17 @@ class Multiply(Broadcasting, kind="multiply"):
         ),
     ) * 2
 
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        return self.summed(grad * self.right, grad * self.left)
-
 
 class Scale(Op, kind="scale"):
-    about = "Every cell is multiplied by the same number."
-    per_token = True
-
     def forward(self, x: Array, factor: float) -> Array:
         self.factor = factor
         return x * factor
 
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        return (grad * self.factor,)
+
+    per_token = True
+    about = "Every cell is multiplied by the same number."
     derivatives = (
         Derivative(
             "The fixed factor: c × x rises by c for each unit that x rises.",
@@ -198,5 +185,17 @@ class Scale(Op, kind="scale"):
         ),
     )
 
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        return (grad * self.factor,)
+
+def one_hot(ids: Array, size: int, dtype: np.dtype) -> Array:
+    """[ids, size]: 1 in each id's column and 0 elsewhere. An ignored id gives a row of zeros."""
+    marked: Array = ids[:, None] == np.arange(size)
+    return marked.astype(dtype)
+
+
+def summed_into_rows(op: Op, parts: Array, rows: Array, length: int) -> Array:
+    """[length, width]: each row is the sum of the parts that are sent there."""
+    if not isinstance(parts, np.ndarray):  # `explain` follows the same sum as a product
+        return op.term("one_hot(rows)ᵀ", one_hot(rows, length, parts.dtype).T) @ parts
+    total = np.zeros((length, parts.shape[1]), parts.dtype)
+    np.add.at(total, rows, parts)
+    return total

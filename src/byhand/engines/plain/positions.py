@@ -10,21 +10,6 @@ from byhand.engines.tape import Derivative, Op, StepInfo
 
 
 class Sinusoids(Op, kind="sinusoids"):
-    about = (
-        "The sine and the cosine of each angle. Together they give every position a pattern of "
-        "its own."
-    )
-    steps: ClassVar = {
-        "frequencies": StepInfo(
-            "Each pair of columns gets its own frequency, from fast to slow, like the hands of a "
-            "clock.",
-            rows="one",
-        ),
-        "angles": StepInfo(
-            "Each position, counted from 0, times each frequency: how far that hand has turned."
-        ),
-    }
-
     def forward(self, positions: Array, frequencies: PositionFrequencies) -> Array:
         width = frequencies.width
         omega = 1 / frequencies.base ** (self.term("2i", np.arange(0, width, 2)) / width)
@@ -40,28 +25,28 @@ class Sinusoids(Op, kind="sinusoids"):
     def backward(self, grad: Array) -> tuple[Array, ...]:
         return ()  # nothing here is learned
 
+    about = (
+        "The sine and the cosine of each angle. Together they give every position a pattern of "
+        "its own."
+    )
+    steps: ClassVar = {
+        "frequencies": StepInfo(
+            "Each pair of columns gets its own frequency, from fast to slow, like the hands of a "
+            "clock.",
+            rows="one",
+        ),
+        "angles": StepInfo(
+            "Each position, counted from 0, times each frequency: how far that hand has turned."
+        ),
+    }
+
 
 class Rotate(Op, kind="rotate"):
-    about = (
-        "In each head, pairs of columns (a from the first half, b from the second) are turned by "
-        "the position's angles. A query times a key then depends on how far apart they are."
-    )
-    per_token = True
-
     def forward(self, x: Array, rope: Array, head_width: int = 0, turned: int = 0) -> Array:
         half, self.head_width = rope.shape[1] // 2, head_width or rope.shape[1]
         self.sin = self.term("sin", rope[:, None, :half])
         self.cos = self.term("cos", rope[:, None, half:])
         return self.turn(x, self.sin, "")
-
-    derivatives = (
-        Derivative(
-            "A sine or a cosine. The pair (a, b) became (a cos − b sin, b cos + a sin), so a has "
-            "the derivatives cos and sin, and b has −sin and cos.",
-            "each cell adds up two products, one for each half of its pair. That turns the "
-            "incoming gradient back by the same angle.",
-        ),
-    )
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         return (self.turn(grad, -self.sin, "∇"),)  # the same angle, the other way
@@ -76,3 +61,17 @@ class Rotate(Op, kind="rotate"):
             rest = self.term(f"{mark}rest", heads[:, :, 2 * half :])
             turned = np.concatenate([turned, rest], axis=-1)
         return turned.reshape(x.shape)
+
+    per_token = True
+    about = (
+        "In each head, pairs of columns (a from the first half, b from the second) are turned by "
+        "the position's angles. A query times a key then depends on how far apart they are."
+    )
+    derivatives = (
+        Derivative(
+            "A sine or a cosine. The pair (a, b) became (a cos − b sin, b cos + a sin), so a has "
+            "the derivatives cos and sin, and b has −sin and cos.",
+            "each cell adds up two products, one for each half of its pair. That turns the "
+            "incoming gradient back by the same angle.",
+        ),
+    )
