@@ -1,23 +1,18 @@
 """Explore and Poke: their routes, and then the page in Chromium."""
 
-import base64
 from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
 import pytest
 from pages import cell, check_links, settled
+from studio_client import values_of
 
 import byhand
 from byhand import builtin
 
 TEMPLATES = Path(builtin.__file__).parent / "templates"
 MIXER = "decoder.0.attention.output.weight"
-
-
-def values_of(packed):
-    values = np.frombuffer(base64.b64decode(packed["bytes"]), packed["type"])
-    return values.reshape(packed["shape"])
 
 
 def whole(studio, scene, name, shape):

@@ -12,11 +12,12 @@ import psutil
 import pytest
 
 from byhand.studio import models, server
-from byhand.studio.routing import REQUEST_LIMIT
+from byhand.studio.answers import ANSWERS
+from byhand.studio.server import REQUEST_LIMIT
 from byhand.studio.train import UPLOAD_LIMIT
 
 PATHS = [("GET", ""), ("GET", "assets/look.css")]
-PATHS += [("POST", route.path.removeprefix("/")) for route in server.ROUTES]
+PATHS += [("POST", f"api/{path}") for path in ANSWERS]
 
 
 def test_the_command_prints_its_address_and_listens_on_loopback_alone(trained):
@@ -52,6 +53,15 @@ def test_without_a_port_a_busy_usual_one_gives_way(monkeypatch):
         monkeypatch.setattr(server, "USUAL_PORT", taken.getsockname()[1])
         with server.Server(Path("workspace"), port=None).socket as own:
             assert own.getsockname()[1] != server.USUAL_PORT
+
+
+def test_connections_send_small_answers_at_once():
+    with (
+        server.Server(Path("workspace")).socket as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_every_route_needs_the_token_the_host_and_the_origin(studio):

@@ -1,1 +1,1 @@
-"""`byhand studio`: a local web app. Its routes call the Python interface, and do no arithmetic."""
+"""`byhand studio`: a local web app. Start at answers.py, which lists all that the page can ask."""

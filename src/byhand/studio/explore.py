@@ -1,4 +1,4 @@
-"""The routes of Explore. Each request names its scene, so the server holds only caches."""
+"""The answers of Explore. Each request names its scene, so the server holds only caches."""
 
 import threading
 from collections.abc import Iterator
@@ -25,14 +25,12 @@ from byhand.explain.trace.votes import Ballot, ballot
 from byhand.explain.trace.weights import SMALL_MODEL, row_blocks
 from byhand.settings import Whole
 from byhand.studio.poke import Action, Assignment, Edit, Edited, Editor, actions_of
-from byhand.studio.routing import Download, Routes, Studio
 from byhand.studio.shell import sample_inputs
+from byhand.studio.state import Download, Studio
 from byhand.studio.workspace import name_like
 from byhand.ui.web import overview as pictures
 from byhand.ui.web import page
 from byhand.ui.web.packing import TERMS, Json, Packer, packed
-
-routes = Routes()
 
 MOST_CHARACTERS = 4000
 MOST_TOKENS = 256
@@ -171,7 +169,6 @@ class About:
     scene: Scene
 
 
-@routes.post("explore/overview")
 def overview(studio: Studio, request: About) -> Json:
     scene = request.scene
     with _viewing(studio, scene) as view:
@@ -239,7 +236,6 @@ class Wanted:
     side: Annotated[int, Meta(ge=1, le=32)]
 
 
-@routes.post("explore/steps")
 def steps(studio: Studio, request: Wanted) -> Json:
     """Each step's equation, and some of its rows and columns."""
     with _viewing(studio, request.scene) as view:
@@ -260,7 +256,6 @@ class Cells:
     columns: Indices
 
 
-@routes.post("explore/block")
 def block(studio: Studio, request: Cells) -> Json:
     with _viewing(studio, request.scene) as view:
         step, packer = view.step(request.name), Packer(view.record)
@@ -277,7 +272,6 @@ class OneCell:
     terms: Annotated[int, Meta(ge=2, le=1024)] = TERMS
 
 
-@routes.post("explore/cell")
 def cell(studio: Studio, request: OneCell) -> Json:
     with _viewing(studio, request.scene) as view:
         step, packer = view.step(request.name), Packer(view.record)
@@ -297,7 +291,6 @@ class Sought:
     token: str
 
 
-@routes.post("explore/find")
 def find(studio: Studio, request: Sought) -> int | None:
     """Where a token is along an axis. One that begins a word comes before one that does not."""
     with _viewing(studio, request.scene) as view:
@@ -319,14 +312,12 @@ def _check_position(view: View, request: Position) -> None:
         raise ByhandError("The text has no such position, or the model no such token.")
 
 
-@routes.post("explore/lens")
 def lens(studio: Studio, request: Position) -> list[list[Json]]:
     with _viewing(studio, request.scene) as view:
         _check_position(view, request)
         return pictures.lenses(view.record, range(request.position, request.position + 1))[0]
 
 
-@routes.post("explore/votes")
 def votes(studio: Studio, request: Position) -> Json:
     with _viewing(studio, request.scene) as view:
         _check_position(view, request)
@@ -334,7 +325,6 @@ def votes(studio: Studio, request: Position) -> Json:
         return counted | pictures.voters(view.record, view.ballot)
 
 
-@routes.post("explore/tables")
 def tables(studio: Studio, request: About) -> Json:
     with _viewing(studio, request.scene) as view:
         return pictures.tables(view.record)
@@ -346,7 +336,6 @@ class PageWanted:
     place: dict[str, str]
 
 
-@routes.post("explore/page")
 def save_page(studio: Studio, request: PageWanted) -> Download:
     """A small model's page has the backward pass, whether or not that was being looked at."""
     scene = request.scene
@@ -367,7 +356,6 @@ class ModelWanted:
     name: Annotated[str, Meta(min_length=1, max_length=80)]
 
 
-@routes.post("explore/model")
 def save_model(studio: Studio, request: ModelWanted) -> str:
     """Returns the id of the new model."""
     with _viewing(studio, request.scene) as view:

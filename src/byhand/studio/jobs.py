@@ -11,7 +11,6 @@ from typing import Literal
 import msgspec
 
 from byhand.errors import ByhandError
-from byhand.studio.routing import Studio
 from byhand.studio.worker import Pace, Update
 from byhand.ui.text import note
 from byhand.ui.web.report import RunReport
@@ -84,10 +83,9 @@ class Job:
 class Jobs:
     """One run at a time, because a run takes every core."""
 
-    def __init__(self, studio: Studio) -> None:
+    def __init__(self) -> None:
         self.latest: Job | None = None
         self.lock = threading.Lock()
-        studio.closing.callback(self.close)
 
     @property
     def running(self) -> Job | None:

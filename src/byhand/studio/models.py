@@ -71,9 +71,13 @@ class Models:
             model = load(name, block=block_among(self.blocks, name))
             if not model.saved.builtin:
                 id = self.id_of(Path(name).expanduser())
-            self.keep(id, OpenModel(model, self.version(id)))
+            self.add(id, model)
         self.open(id)
         return id
+
+    def add(self, id: str, model: Model) -> None:
+        """Offer a model that is in memory already."""
+        self.keep(id, OpenModel(model, self.version(id)))
 
     def id_of(self, folder: Path) -> str:
         runs, name = self.workspace.root / "runs", folder.resolve().name

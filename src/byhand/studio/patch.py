@@ -1,4 +1,4 @@
-"""The routes of Patch."""
+"""The answers of Patch."""
 
 import threading
 from dataclasses import dataclass
@@ -12,8 +12,7 @@ from byhand.errors import ByhandError
 from byhand.explain.patching.passes import patch, tokens_to_read
 from byhand.explain.patching.prompts import prompts_of
 from byhand.explain.patching.sites import Over
-from byhand.studio.routing import Routes, Studio
-from byhand.studio.shell import Chosen
+from byhand.studio.state import ModelRequest, Studio
 from byhand.ui.text import shell_command
 
 MOST_TOKENS = 64
@@ -26,7 +25,7 @@ EXAMPLES = {  # a corrupted prompt for each built-in's own example
 
 Typed = Annotated[str, Meta(max_length=2000)]
 
-routes = Routes()
+patching = threading.Lock()  # a table takes all the cores, so there is one at a time
 
 
 @dataclass
@@ -47,8 +46,7 @@ class Patching:
     over: Over = "heads"
 
 
-@routes.post("patch/example")
-def example(studio: Studio, request: Chosen) -> Example:
+def example(studio: Studio, request: ModelRequest) -> Example:
     model = studio.models.get(request.model)
     model.predictor.require_decoder()
     task, text = model.saved.task, builtin.examples_of(model.saved).text
@@ -66,11 +64,10 @@ def example(studio: Studio, request: Chosen) -> Example:
     return Example()
 
 
-@routes.post("patch/table")
 def table(studio: Studio, request: Patching) -> dict[str, Any]:
     model, over = studio.models.get(request.model).predictor, request.over
     answers = request.right or None, request.wrong or None
-    with studio.part(_turn):
+    with patching:
         prompts = prompts_of(model, request.clean, request.corrupted, *answers)
         length = max(len(prompts.clean), len(prompts.translation or []))
         work = tokens_to_read(model, prompts, over) * model.saved.weights.size
@@ -105,8 +102,3 @@ def table(studio: Studio, request: Patching) -> dict[str, Any]:
             ]
         ),
     }
-
-
-def _turn(studio: Studio) -> threading.Lock:
-    """A table takes all the cores, so they are made one at a time."""
-    return threading.Lock()

@@ -1,4 +1,4 @@
-"""The routes of Practice: a few steps to work out, marked as they are typed, with hints."""
+"""The answers of Practice: a few steps to work out, marked as they are typed, with hints."""
 
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -25,9 +25,7 @@ from byhand.explain.trace.notation import TEXT
 from byhand.explain.trace.recompute import Recorded, compute
 from byhand.explain.trace.step import Axis, Record, Step
 from byhand.settings import Whole
-from byhand.studio.routing import Routes, Studio
-
-routes = Routes()
+from byhand.studio.state import Studio
 
 DECIMALS = 2
 MOST_TOKENS = 12
@@ -118,10 +116,9 @@ def exercise_of(studio: Studio, problem: Problem) -> tuple[list[Topic], Topic, E
     return studio.models.open(problem.model).part(Problems).exercise(problem)
 
 
-@routes.post("practice/open")
-def open_problem(studio: Studio, problem: Problem) -> dict[str, object]:
+def open_problem(studio: Studio, request: Problem) -> dict[str, object]:
     """The givens and the empty steps. No answer goes to the page."""
-    topics, topic, exercise = exercise_of(studio, problem)
+    topics, topic, exercise = exercise_of(studio, request)
 
     def headings(axis: Axis) -> list[dict[str, object]]:
         return [{"label": label, "isToken": axis.tokens} for label in axis.labels]
@@ -153,10 +150,9 @@ def open_problem(studio: Studio, problem: Problem) -> dict[str, object]:
     }
 
 
-@routes.post("practice/mark")
-def mark(studio: Studio, working: Working) -> dict[str, object]:
-    exercise = exercise_of(studio, working.problem)[2]
-    marks, steps = _marked(exercise, working), {}
+def mark(studio: Studio, request: Working) -> dict[str, object]:
+    exercise = exercise_of(studio, request.problem)[2]
+    marks, steps = _marked(exercise, request), {}
     for found in marks.steps:
         cells = np.where(found.wrong, "wrong", np.where(np.isnan(found.given), "", "right"))
         cells = np.where(bool(found.idle) & (cells == "right"), "unsure", cells)
@@ -165,15 +161,14 @@ def mark(studio: Studio, working: Working) -> dict[str, object]:
     return {"steps": steps, "unreadable": unreadable, "earned": marks.earned}
 
 
-@routes.post("practice/hint")
-def hint(studio: Studio, question: Question) -> dict[str, object]:
+def hint(studio: Studio, request: Question) -> dict[str, object]:
     """Three hints for a cell, each giving more away. They go on from the user's own numbers."""
-    exercise = exercise_of(studio, question.working.problem)[2]
-    step = next((x for x in exercise.blanks if x.name == question.step), None)
-    cell = question.row, question.column
+    exercise = exercise_of(studio, request.working.problem)[2]
+    step = next((x for x in exercise.blanks if x.name == request.step), None)
+    cell = request.row, request.column
     if step is None or not (cell[0] < step.shape[0] and cell[1] < step.shape[1]):
         raise ByhandError("This exercise has no such cell.")
-    written = {found.step: found.given for found in _marked(exercise, question.working).steps}
+    written = {found.step: found.given for found in _marked(exercise, request.working).steps}
     values = Recorded({x: exercise.values[x] for x in exercise.givens})
     with np.errstate(all="ignore"):
         for blank in exercise.blanks:

@@ -1,4 +1,4 @@
-"""The routes of the page's frame: the list of models, and the facts of the chosen one."""
+"""The answers of the page's frame: the list of models, and the facts of the chosen one."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,9 +6,7 @@ from typing import Literal
 from byhand.api.model import Model
 from byhand.store.generation import GenerationDefaults
 from byhand.studio.models import Listed
-from byhand.studio.routing import Nothing, Routes, Studio
-
-routes = Routes()
+from byhand.studio.state import EmptyRequest, ModelRequest, Studio
 
 Kind = Literal["text", "chat", "translator", "task", "classifier"]
 
@@ -17,11 +15,6 @@ Kind = Literal["text", "chat", "translator", "task", "classifier"]
 class Catalogue:
     models: list[Listed]
     first: str | None  # the one that the command line named
-
-
-@dataclass
-class Chosen:
-    model: str
 
 
 @dataclass
@@ -40,13 +33,11 @@ class Description:
     version: str  # it changes when a run is saved again
 
 
-@routes.post("models")
-def catalogue(studio: Studio, request: Nothing) -> Catalogue:
+def catalogue(studio: Studio, request: EmptyRequest) -> Catalogue:
     return Catalogue(studio.models.listed(), studio.models.first)
 
 
-@routes.post("models/open")
-def describe(studio: Studio, request: Chosen) -> Description:
+def describe(studio: Studio, request: ModelRequest) -> Description:
     opened = studio.models.open(request.model)
     model, config = opened.model, opened.model.config
     return Description(

@@ -1,4 +1,4 @@
-"""The routes of Train."""
+"""The answers of Train."""
 
 import filecmp
 import json
@@ -18,9 +18,9 @@ from byhand.options import FileOptions, TrainOptions
 from byhand.settings import as_flags, given
 from byhand.store import atomic
 from byhand.store import folder as store
-from byhand.studio.jobs import Jobs, State
-from byhand.studio.orders import Order, data_to_resume
-from byhand.studio.routing import Download, Nothing, Routes, Studio
+from byhand.studio.jobs import State
+from byhand.studio.state import Download, EmptyRequest, Studio
+from byhand.studio.training_form import TrainingForm, data_to_resume
 from byhand.studio.worker import Pace
 from byhand.training.loop import Observer
 from byhand.training.options import gather
@@ -32,7 +32,6 @@ from byhand.ui.web.report import MOST_RUNS, Report, RunReport
 UPLOAD_LIMIT = 200_000_000  # bytes
 SHOWN_ROWS, SHOWN_COLUMNS = 4, 100
 
-routes = Routes()
 planning = threading.Lock()  # a dry run holds the data and a model, so there is one at a time
 
 
@@ -97,9 +96,8 @@ class Compared:
     names: list[str]
 
 
-@routes.post("train/holdings")
-def holdings(studio: Studio, request: Nothing) -> Holdings:
-    job = studio.part(Jobs).running
+def holdings(studio: Studio, request: EmptyRequest) -> Holdings:
+    job = studio.jobs.running
     runs = [Summary(job.name, job.state)] if job else []
     for name in studio.workspace.names("runs"):
         record = _record(studio.workspace.path("runs", name))
@@ -109,29 +107,27 @@ def holdings(studio: Studio, request: Nothing) -> Holdings:
     return Holdings(runs, studio.workspace.names("data"), UPLOAD_LIMIT)
 
 
-@routes.upload("train/upload", UPLOAD_LIMIT)
-def upload(studio: Studio, request: Nothing, file: Path) -> Named:
+def upload(studio: Studio, request: Path) -> Named:
     """A file is never replaced, because a stopped run may need it."""
-    path = studio.workspace.path("data", file.name)
-    if not (path.is_file() and filecmp.cmp(path, file, shallow=False)):
-        stem, dot, suffixes = file.name.partition(".")
+    path = studio.workspace.path("data", request.name)
+    if not (path.is_file() and filecmp.cmp(path, request, shallow=False)):
+        stem, dot, suffixes = request.name.partition(".")
         path = studio.workspace.path("data", studio.workspace.unused("data", stem, dot + suffixes))
         path.parent.mkdir(exist_ok=True)
-        file.replace(path)
+        request.replace(path)
     return Named(path.name)
 
 
-@routes.post("train/preview")
-def preview(studio: Studio, order: Order) -> Preview:
-    options, name = order.options(studio), order.run_name(studio.workspace)
-    block = studio.models.block_keyword(order.base)
+def preview(studio: Studio, request: TrainingForm) -> Preview:
+    options, name = request.options(studio), request.run_name(studio.workspace)
+    block = studio.models.block_keyword(request.base)
     command = _command(
-        options, studio.workspace.path("runs", name), studio.models.block_flag(order.base)
+        options, studio.workspace.path("runs", name), studio.models.block_flag(request.base)
     )
-    found = Preview(name, command, takes_time=options.time == order.time)
+    found = Preview(name, command, takes_time=options.time == request.time)
     listener = Listener()
     try:
-        if order.files and not order.aligned and not model_file_in(options):
+        if request.files and not request.aligned and not model_file_in(options):
             _add_table(found, options)
         with planning:
             found.plan = dry_run(**given(options), **block, progress=listener)
@@ -143,38 +139,34 @@ def preview(studio: Studio, order: Order) -> Preview:
     return found
 
 
-@routes.post("train/start")
-def start(studio: Studio, order: Order) -> Named:
-    options, name = order.options(studio), order.run_name(studio.workspace)
+def start(studio: Studio, request: TrainingForm) -> Named:
+    options, name = request.options(studio), request.run_name(studio.workspace)
     gather([], None, given(options))  # so that a mistake is shown beside the form
     if (out := studio.workspace.path("runs", name)).exists():
         raise ByhandError(f"There is a run called {name} already. Choose another name.")
-    block = studio.models.block_keyword(order.base)
-    studio.part(Jobs).start(name, {**given(options), **block, "out": str(out)})
+    block = studio.models.block_keyword(request.base)
+    studio.jobs.start(name, {**given(options), **block, "out": str(out)})
     return Named(name)
 
 
-@routes.post("train/stop")
 def stop(studio: Studio, request: Named) -> Named:
-    if (job := studio.part(Jobs).running) and job.name == request.name:
+    if (job := studio.jobs.running) and job.name == request.name:
         job.stop()
     return request
 
 
-@routes.post("train/resume")
 def resume(studio: Studio, request: Named) -> Named:
     out = studio.workspace.path("runs", request.name)
     if not (record := _record(out)):
         raise ByhandError(f"There is no run called {request.name}.")
     data = data_to_resume(studio.workspace, record.options)
     block = studio.models.block_keyword(f"run:{request.name}")
-    studio.part(Jobs).start(request.name, {**given(data), **block, "out": str(out), "resume": True})
+    studio.jobs.start(request.name, {**given(data), **block, "out": str(out), "resume": True})
     return request
 
 
-@routes.post("train/watch")
 def watch(studio: Studio, request: Watching) -> RunState:
-    out, job = studio.workspace.path("runs", request.name), studio.part(Jobs).latest
+    out, job = studio.workspace.path("runs", request.name), studio.jobs.latest
     job = job if job and job.name == request.name else None
     running, record = bool(job and job.is_running), _record(out)
     if job and running:
@@ -202,7 +194,6 @@ def watch(studio: Studio, request: Watching) -> RunState:
     return run
 
 
-@routes.post("train/report")
 def saved_report(studio: Studio, request: Compared) -> Download:
     report = Report([_report(studio, name) for name in request.names[: MOST_RUNS + 1]])
     return Download(f"{request.names[0]}-report.html", report.html())

@@ -1,4 +1,4 @@
-"""The routes of Use."""
+"""The answers of Use."""
 
 import secrets
 from collections import deque
@@ -24,13 +24,11 @@ from byhand.generation.generate import continuation
 from byhand.generation.options import GenerateOptions
 from byhand.generation.sampling import Draw
 from byhand.settings import Count, NonNegative, Whole, as_flags, given, narrowed, option, parse
-from byhand.studio.routing import Download, Routes, Studio
-from byhand.studio.shell import Chosen, sample_inputs
+from byhand.studio.shell import sample_inputs
+from byhand.studio.state import Download, ModelRequest, Studio
 from byhand.ui.text import shell_command
 
 MOST_TOKENS, WIDEST_BEAM = 2000, 20
-
-routes = Routes()
 
 
 @dataclass
@@ -115,8 +113,7 @@ class Labelled:
     notes: list[str]
 
 
-@routes.post("use/suggestions")
-def suggestions(studio: Studio, request: Chosen) -> Suggestions:
+def suggestions(studio: Studio, request: ModelRequest) -> Suggestions:
     model = studio.models.get(request.model)
     model.predictor.require_decoder()
     task, rows, prompts = model.saved.task, builtin.examples_of(model.saved).rows, []
@@ -131,7 +128,6 @@ def suggestions(studio: Studio, request: Chosen) -> Suggestions:
     return Suggestions(prompts, model.tokenizer.pretrained, bool(model.saved.builtin))
 
 
-@routes.post("use/write")
 def write(studio: Studio, request: Writing) -> Iterator[Begun | Token]:
     model = studio.models.get(request.model)
     prompt, options = request.prompt_for(model), request.options()
@@ -154,7 +150,6 @@ def write(studio: Studio, request: Writing) -> Iterator[Begun | Token]:
         )
 
 
-@routes.post("use/working")
 def working(studio: Studio, request: Writing) -> Download:
     """A page that works out the last token's draw. With its seed, a text comes out the same."""
     model, last = studio.models.get(request.model), deque[Draw](maxlen=1)
@@ -163,7 +158,6 @@ def working(studio: Studio, request: Writing) -> Download:
     return Download("draw.html", trace.render(".html"))
 
 
-@routes.post("use/translate")
 def translate(studio: Studio, request: Translating) -> Iterator[Begun | Sentence]:
     model, search = studio.models.get(request.model), Search(request.beam, request.length_penalty)
     if not model.translates or model.saved.task:
@@ -174,7 +168,6 @@ def translate(studio: Studio, request: Translating) -> Iterator[Begun | Sentence
             yield _sentence(model, found)
 
 
-@routes.post("use/answer")
 def answer(studio: Studio, request: Asking) -> Iterator[Begun | Sentence]:
     model, text = studio.models.get(request.model), request.text
     if not (task := model.saved.task):
@@ -190,7 +183,6 @@ def answer(studio: Studio, request: Asking) -> Iterator[Begun | Sentence]:
     )
 
 
-@routes.post("use/classify")
 def label(studio: Studio, request: Asking) -> Iterator[Begun | Labelled]:
     model, text, notes = studio.models.get(request.model).predictor, request.text, list[str]()
     yield Begun(None, _command(studio, "classify", request.model, text, []))

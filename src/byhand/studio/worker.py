@@ -104,12 +104,12 @@ def main() -> None:
     keywords = json.loads(sys.argv[1])
     # The pipes are taken off the standard streams. A library may print, and on Windows a thread
     # that waits on standard input blocks the loading of libraries.
-    orders, reporter = os.dup(0), Reporter(keywords["out"], os.dup(1))
+    stop_pipe, reporter = os.dup(0), Reporter(keywords["out"], os.dup(1))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
 
     def stop_when_told() -> None:
-        os.read(orders, 1)
+        os.read(stop_pipe, 1)
         reporter.stopping = True
         _thread.interrupt_main()  # which also ends the reading of the data
 

@@ -1,6 +1,9 @@
 """The one folder that the studio writes in. The browser gives names, and never paths."""
 
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -47,6 +50,13 @@ class Workspace:
         names = (f"{stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in count(1))
         taken = {entry.name.casefold() for entry in (self.root / shelf).glob("*")}
         return next(name for name in names if name.casefold() not in taken)
+
+    @contextmanager
+    def incoming(self, name: str) -> Iterator[Path]:
+        """A place for an upload, with a safe form of its name. Unless moved, it is deleted."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".upload-", dir=self.root) as folder:
+            yield Path(folder, name_like(name))
 
 
 def is_name(name: str) -> bool:

@@ -10,7 +10,7 @@ from byhand.data.tasks.rules import KINDS
 from byhand.errors import ByhandError
 from byhand.options import Delimiter, TrainOptions
 from byhand.settings import Count, Positive, Seed, Whole, option, parse
-from byhand.studio.routing import Studio
+from byhand.studio.state import Studio
 from byhand.studio.workspace import Workspace
 from byhand.training.run import DATA_OPTIONS, model_file_in
 
@@ -20,7 +20,7 @@ Encoding = Literal["utf-16", "cp1252", "cp1250", "cp1251", "shift_jis", "gb18030
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class TrainingForm:
     name: str | None = None  # of the run
 
     files: list[str] = field(default_factory=list)  # that were uploaded
