@@ -158,12 +158,20 @@ def on_hub():
 
 @pytest.fixture(scope="session")
 def program(pytestconfig):
-    """The path of an installed program. Without it, the test is skipped."""
+    """The path of an installed program. Without it, the test is skipped.
+
+    It fails instead if the program is named in REQUIRED_PROGRAMS, which `.ci/run` sets.
+    """
 
     def find(*names):
         if pytestconfig.getoption("portable"):
             pytest.skip(f"needs {names[0]}")
-        return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"no {names[0]}")
+        for name in names:
+            if path := shutil.which(name):
+                return path
+        if set(names) & set(os.environ.get("REQUIRED_PROGRAMS", "").split()):
+            pytest.fail(f"{names[0]} is in REQUIRED_PROGRAMS, and is not installed")
+        pytest.skip(f"no {names[0]}")
 
     return find
 

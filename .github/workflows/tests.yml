@@ -31,6 +31,8 @@ jobs:
         run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends libreoffice-calc
       - run: pip install -e ".[dev]"
       - run: pytest -m "slow or not slow"
+        env:
+          REQUIRED_PROGRAMS: chromium firefox-esr soffice # the runner comes with the browsers
       - run: ruff check . && ruff format --check .
       - run: mypy
       - run: lint-imports
@@ -49,7 +51,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: pip install ".[gguf,parquet]" hypothesis pytest pytest-xdist
+      - run: pip install ".[gguf,parquet]" hypothesis openpyxl pytest pytest-xdist
       - run: pytest --portable
 
   dependencies:
