@@ -11,7 +11,7 @@ from pathlib import Path
 from timing import byhand, new_path, python, report
 
 import byhand as api
-from byhand.store.claim import was_claimed
+from byhand.store.guard import was_locked
 
 KILLS = 200
 # The command line, but saving after every third step, so that many kills land inside a save.
@@ -46,7 +46,7 @@ def kills(data):
     unfinished = set()
     while killed < KILLS or step:
         command = [*map(str, [sys.executable, "-c", OFTEN_SAVING, *settings, "--out", out])]
-        if was_claimed(out):
+        if was_locked(out):
             command.append("--resume")
         with subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True

@@ -7,7 +7,7 @@ import pytest
 
 import byhand
 from byhand import seal
-from byhand.store import output
+from byhand.store.guard import Guard
 
 FORMS = [".html", ".md", ".json", ".xlsx"]
 
@@ -79,7 +79,7 @@ def test_a_file_saved_while_ours_is_being_written_survives():
         file.write_text("ours")
 
     with pytest.raises(byhand.ByhandError, match="would be lost"):
-        output.write(Path("a.md"), ".md", slowly)
+        Guard([]).write_file(Path("a.md"), slowly)
     assert (listing(), Path("a.md").read_text()) == (["a.md"], "mine")
 
 
@@ -96,10 +96,10 @@ def test_a_gguf_file_is_sealed_in_its_metadata():
         writer.close()
 
     path = Path("a.gguf")
-    output.write(path, ".gguf", write)
-    assert output.check_free(path, ".gguf")
+    Guard([]).write_file(path, write)
+    assert seal.is_sealed(path, ".gguf")
     assert gguf.GGUFReader(path).tensors[0].data.tolist() == list(range(8))
     for content in (path.read_bytes()[:-1] + b"!", b"GGUF from elsewhere"):
         path.write_bytes(content)
         with pytest.raises(byhand.ByhandError, match="would be lost"):
-            output.check_free(path, ".gguf")
+            Guard([]).check_file(path)

@@ -16,7 +16,7 @@ from byhand.explain.request import Setup
 from byhand.generation.predictor import Predictor
 from byhand.options import Delimiter
 from byhand.settings import parse, refuse_given
-from byhand.store import output
+from byhand.store.guard import Guard
 from byhand.ui.text import note
 
 FORMS = {".xlsx": tables.as_workbook, ".csv": tables.as_csv}
@@ -44,16 +44,19 @@ def worksheet(
 
     roster = parse(RosterOptions, taken(RosterOptions))
     own = parse(WorksheetOptions, taken(WorksheetOptions))
+    inputs = model.saved.inputs
     if isinstance(students, str | os.PathLike):
         wanted = roster.columns.split(",") if roster.columns else []
         path = Path(students).expanduser()
         names = read_roster(path, wanted, roster.encoding, roster.delimiter, note)
+        inputs.append(path)
     else:
         refuse_given(roster, ["columns", "encoding", "delimiter"], "without a roster file")
         if isinstance(students, int) and not 1 <= students <= MOST_STUDENTS:
             raise ByhandError(f"--students must be from 1 to {MOST_STUDENTS:,}, not {students:,}.")
         names = [""] * students if isinstance(students, int) else checked_names(students)
-    return write_worksheets(model, names, Path(out).expanduser(), parse(Setup, rest), own, note)
+    folder = Path(out).expanduser()
+    return write_worksheets(model, names, folder, Guard(inputs), parse(Setup, rest), own, note)
 
 
 class ClassMarks(Gradebook):
@@ -69,19 +72,20 @@ class ClassMarks(Gradebook):
     def save(self, out: str | os.PathLike[str]) -> Path:
         """Write the marks and the feedback as .xlsx or .csv."""
         path = check_marks_path(out)
-        output.write(path, path.suffix.lower(), FORMS[path.suffix.lower()](self))
+        Guard(self.inputs).write_file(path, FORMS[path.suffix.lower()](self))
         return path
 
     def save_feedback(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write a Markdown file for each student, with only their own feedback."""
         stems = file_names(entry.student for entry in self.entries)
         paths = [Path(folder).expanduser() / f"{stem}.md" for stem in stems]
+        guard = Guard(self.inputs)
         for path in paths:
-            output.check_free(path, ".md")
+            guard.check_file(path)
         for path, entry in zip(paths, self.entries, strict=True):
             indented = "\n".join(f"    {line}".rstrip() for line in entry.feedback.splitlines())
             text = f"# {escaped(entry.student)}\n\n{indented}\n\n"
-            output.write(path, ".md", text.encode(errors="replace"))
+            guard.write_file(path, text.encode(errors="replace"))
         return paths
 
 
@@ -89,12 +93,12 @@ def class_marks(
     model: Predictor, paths: Iterable[str | os.PathLike[str]], given: Mapping[str, Any]
 ) -> ClassMarks:
     found = check_class(model, [Path(path).expanduser() for path in paths], given, note)
-    return ClassMarks(found.entries)
+    return ClassMarks(found.entries, found.inputs)
 
 
 def check_marks_path(out: str | os.PathLike[str]) -> Path:
     path = Path(out).expanduser()
     if path.suffix.lower() not in FORMS:
         raise ByhandError(f"--out must end in {' or '.join(FORMS)}, and {path.name} does not.")
-    output.check_free(path, path.suffix.lower())
+    Guard(inputs=[]).check_file(path)
     return path

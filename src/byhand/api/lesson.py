@@ -26,4 +26,5 @@ def lesson(
     if topic == "checkpoints" and (against := request.get("against")):
         others = list(map(open_other, against if isinstance(against, list | tuple) else [against]))
         request["against"] = [base_name(other.name) for other in others]  # a file holds no path
-    return Trace(record_of_lesson(model, request, others), model.transformer)
+    inputs = [path for x in (model, *others) for path in x.saved.inputs]
+    return Trace(record_of_lesson(model, request, others), model.transformer, inputs)

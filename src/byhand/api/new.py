@@ -21,8 +21,6 @@ def new(model: PathLike | Model = "gpt", *, out: PathLike) -> Path:
     path = Path(out).expanduser()
     if path.suffix.lower() not in (".toml", ".xlsx"):
         raise ByhandError(f"--out must end in .toml or .xlsx, and is {path.name}.")
-    if os.path.lexists(path):
-        raise ByhandError(f"{path} exists, and new replaces nothing. Choose another name.")
     if isinstance(model, Model):
         model.predictor.require_exact("new")
     name = model.name if isinstance(model, Model) else os.fspath(model)

@@ -49,7 +49,8 @@ def _in_int8(sources: dict[Parameter, Source]) -> Weights:
 def open_model(name: str, block: type[Block], keep: Keep | None = None) -> store.SavedModel:
     folder = Path(name).expanduser()
     if file := file_named(name):
-        return file.saved(block=block, notify=note)
+        saved = file.saved(block=block, notify=note)
+        return saved if file.is_builtin else replace(saved, origin=folder.absolute())
     if not os.path.exists(folder):  # noqa: PTH110 (any length)
         if name in builtin.TEMPLATES:
             raise ByhandError(f"{name} is a template. First run: byhand new {name} --out my.toml")
@@ -66,11 +67,13 @@ def open_model(name: str, block: type[Block], keep: Keep | None = None) -> store
             "from byhand new; GGUF cannot be loaded."
         )
     if not reading.is_foreign(folder):
-        return store.load(folder, block, lambda base: open_model(base, block), keep or as_weights)
-    if block is not Block:
+        saved = store.load(folder, block, lambda base: open_model(base, block), keep or as_weights)
+    elif block is not Block:
         raise ByhandError(f"{name} has a stock architecture, so it takes no block of your own.")
-    _check_foreign(folder, bool(keep))
-    return reading.load(folder, keep)
+    else:
+        _check_foreign(folder, bool(keep))
+        saved = reading.load(folder, keep)
+    return replace(saved, origin=folder.absolute())
 
 
 def file_named(name: str, templates: bool = False) -> ModelFile | None:

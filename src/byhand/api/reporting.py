@@ -19,11 +19,12 @@ def report(
     given = [run for x in runs for run in (x if isinstance(x, list) else [x])]
     listed = block if isinstance(block, list | tuple) else [block] if block else []
     blocks, reports = list(map(checked_block, listed)), []
-    unused = set(blocks)
+    unused, inputs = set(blocks), []
     for run in given:
         model = run if isinstance(run, Model) else load(run, block=block_among(blocks, run))
         unused.discard(model.saved.block)
         reports.append(RunReport.of(model.name, model.saved))
+        inputs += model.saved.inputs
     if unused:
         raise ByhandError(f"None of these runs is built of the block {unused.pop().__name__}.")
-    return Report(reports)
+    return Report(reports, inputs)

@@ -16,7 +16,7 @@ from byhand.explain.render.lens import Lens
 from byhand.explain.render.working import work_out
 from byhand.explain.trace.step import Record, Step
 from byhand.model.transformer import Transformer
-from byhand.store import output
+from byhand.store.guard import Guard
 from byhand.ui.web import page
 from byhand.ui.web.templates import framed
 
@@ -30,8 +30,15 @@ PRINTED = 15_000  # cells in LaTeX or a PDF
 class Trace(Mapping[str, Array]):
     """`trace[name]` is a step's matrix. The names come in the order of the calculation."""
 
-    def __init__(self, record: Record, model: Transformer, only: list[Step] | None = None) -> None:
-        self.record, self.model, self.chosen = record, model, only
+    def __init__(
+        self,
+        record: Record,
+        model: Transformer,
+        inputs: Sequence[Path] = (),
+        only: list[Step] | None = None,
+    ) -> None:
+        """`inputs` are the files that it was made from."""
+        self.record, self.model, self.inputs, self.chosen = record, model, inputs, only
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -68,7 +75,9 @@ class Trace(Mapping[str, Array]):
         """The steps with a pattern in their names, such as `decoder.0`, `head1` or `*.norm`."""
         if not patterns:
             return self
-        return Trace(self.record, self.model, self.record.select(patterns, self.chosen))
+        return Trace(
+            self.record, self.model, self.inputs, self.record.select(patterns, self.chosen)
+        )
 
     def lens(self) -> Lens:
         """What the model would predict if it stopped after each layer."""
@@ -144,7 +153,8 @@ class Trace(Mapping[str, Array]):
         decimals: int = DECIMALS,
     ) -> list[Path]:
         """Write a file in the format of its ending. An exercise comes with its answer key."""
-        path = check_path(out, exercise)
+        guard = Guard(self.inputs)
+        path = check_path(out, exercise, guard)
         form = path.suffix.lower()
         if exercise:
             sheet = Exercise(self.record, self.steps, check_decimals(decimals))
@@ -155,7 +165,7 @@ class Trace(Mapping[str, Array]):
         else:
             files = {path: self.render(form, full, decimals)}
         for file, content in files.items():
-            output.write(file, form, content)
+            guard.write_file(file, content)
         return list(files)
 
 
@@ -181,7 +191,7 @@ def check_decimals(decimals: int) -> int:
     return int(decimals)
 
 
-def check_path(out: str | os.PathLike[str], exercise: bool) -> Path:
+def check_path(out: str | os.PathLike[str], exercise: bool, guard: Guard) -> Path:
     """The path, if its format is known and writing it loses no one's work."""
     path = Path(out).expanduser()
     form = path.suffix.lower()
@@ -190,9 +200,9 @@ def check_path(out: str | os.PathLike[str], exercise: bool) -> Path:
         raise ByhandError(f"--out must end in {endings}, and {path.name} does not.")
     if form == ".pdf":
         pdf.need_typst()
-    output.check_free(path, form)
+    guard.check_file(path)
     if exercise:
-        output.check_free(key_of(path), form)
+        guard.check_file(key_of(path))
     return path
 
 

@@ -19,10 +19,12 @@ MOVE_SECONDS = 5  # the longest wait for a file that is in use
 T = TypeVar("T")
 Content = bytes | Callable[[Path], None]  # or a function that writes it
 Files = dict[str, Content]
+Cleared = Path  # a folder that the guard (guard.py) lets a command write in
 
 
-def write_all(folder: Path, files: Mapping[str, Content], owned: Iterable[str]) -> None:
+def write_all(folder: Cleared, files: Mapping[str, Content], owned: Iterable[str]) -> None:
     """Write the files, and remove the owned ones that are not among them."""
+    folder.mkdir(parents=True, exist_ok=True)
     settle(folder)
     staging = folder / WRITING
     try:
@@ -58,7 +60,7 @@ def move(source: Path, target: Path) -> None:
             time.sleep(0.05)
 
 
-def settle(folder: Path) -> None:
+def settle(folder: Cleared) -> None:
     """Drop a write that did not finish, and move a finished one into place."""
     shutil.rmtree(folder / WRITING, ignore_errors=True)
     if (folder / WRITTEN).exists():

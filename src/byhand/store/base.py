@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +14,15 @@ from byhand.arrays import Array
 class Base:
     id: str  # a Hugging Face id, a built-in, or a path, which may start from the run's folder
     sha256: str
+
+    @property
+    def is_path(self) -> bool:
+        return Path(self.id).is_absolute() or self.id.startswith(".")
+
+    def place(self, run: Path) -> Path:
+        """A base whose path is gone may have moved with the run, and lie beside it."""
+        named, beside = run / self.id, run.parent / Path(self.id).name
+        return beside if beside.exists() and not named.exists() else named
 
 
 def digest(arrays: Mapping[str, Array]) -> str:

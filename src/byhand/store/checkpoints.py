@@ -7,9 +7,11 @@ from pathlib import Path
 
 from byhand.arrays import Weights
 from byhand.store import folder as store
-from byhand.store.claim import LOCK, claim
+from byhand.store.atomic import Cleared
+from byhand.store.guard import LOCK, Guard
 
 FOLDER = "checkpoints"
+WITHIN_RUN = Guard(inputs=[])  # a run's folder is cleared as a whole, so no part of it is an input
 
 
 def is_due(step: int) -> bool:
@@ -17,9 +19,8 @@ def is_due(step: int) -> bool:
     return step == 0 or step == 4 ** (step.bit_length() // 2)
 
 
-def keep(run: Path, step: int, saved: store.SavedModel, weights: Weights) -> None:
-    folder = run / FOLDER / f"step-{step}"
-    with claim(folder, replace=True):
+def keep(run: Cleared, step: int, saved: store.SavedModel, weights: Weights) -> None:
+    with WITHIN_RUN.model_folder(run / FOLDER / f"step-{step}", replace=True) as folder:
         store.save(folder, replace(saved, weights=weights, training={}, metrics=[], snapshots=[]))
 
 
@@ -30,10 +31,11 @@ def kept_in(run: Path) -> list[Path]:
     return sorted(models, key=lambda x: int(x.name.removeprefix("step-")))
 
 
-def remove_from(run: Path) -> None:
+def remove_from(run: Cleared) -> None:
     """Those of a run that is overwritten. Any file that byhand did not write stays."""
     for folder in kept_in(run):
-        store.remove(folder)
+        with WITHIN_RUN.model_folder(folder, replace=True) as cleared:
+            store.remove(cleared)
         (folder / LOCK).unlink(missing_ok=True)
         with suppress(OSError):  # it is not empty
             folder.rmdir()

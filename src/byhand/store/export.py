@@ -13,8 +13,9 @@ from byhand.engines.plain import Plain
 from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.transformer import Block, Transformer
-from byhand.store import gguf, output, peft
+from byhand.store import gguf, peft
 from byhand.store.folder import SavedModel
+from byhand.store.guard import Guard
 from byhand.store.huggingface import writing
 from byhand.store.huggingface.families import FAMILIES
 
@@ -53,21 +54,17 @@ def export(
     kind, config = writing.counterpart(replace(saved.config, lora_rank=0), kinds, program)
     if min(saved.tokenizer.start, saved.tokenizer.end) < 0:
         raise ByhandError(f"{program} needs a start and an end token. Name both in the vocabulary.")
-    try:
-        taken = output.check_free(out, ".gguf") if format == "gguf" else _holds_export(out, format)
-        if taken and not overwrite:
-            raise ByhandError(
-                f"{out} exists. Add --overwrite to replace it, or choose another name."
-            )
-        if format == "peft":
-            peft.write(out, kind, saved)
-        elif format == "hf":
-            writing.write(out, kind, _filled_out(saved, config))
-        else:
-            whole = _filled_out(saved, config)
-            output.write(out, ".gguf", partial(gguf.write, kind, whole, precision == "int8"))
-    except OSError as error:
-        raise ByhandError(f"Cannot write {out}: {error.strerror}.") from error
+    guard = Guard(saved.inputs)
+    if format == "peft":
+        with guard.export_folder(out, peft.is_unchanged_export, overwrite) as folder:
+            peft.write(folder, kind, saved)
+    elif format == "hf":
+        with guard.export_folder(out, writing.is_unchanged_export, overwrite) as folder:
+            writing.write(folder, kind, _filled_out(saved, config))
+    else:
+        guard.check_file(out, ".gguf", overwrite)
+        write = partial(gguf.write, kind, _filled_out(saved, config), precision == "int8")
+        guard.write_file(out, write, ".gguf")
 
 
 def _filled_out(saved: SavedModel, config: Config) -> SavedModel:
@@ -85,15 +82,3 @@ def _filled_out(saved: SavedModel, config: Config) -> SavedModel:
                 Plain(weights).sinusoids(name, np.arange(config.context), frequencies).value
             )
     return replace(saved, config=config, weights=weights)
-
-
-def _holds_export(folder: Path, format: str) -> bool:
-    """Refuses anything but an empty folder or an unchanged export. Files added to one are kept."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return False
-    if not (peft if format == "peft" else writing).is_unchanged_export(folder):
-        raise ByhandError(
-            f"{folder} holds work that would be lost: it is not an earlier export, or it has "
-            "changed since. Choose another name, or delete it."
-        )
-    return True

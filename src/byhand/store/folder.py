@@ -59,6 +59,13 @@ class SavedModel:
     builtin: str | None = None  # its name, if it is a built-in
     examples: Examples | None = None  # if it is a built-in or a model file, or began as one
     base: Base | None = None  # the frozen model, if this one has LoRA's adapters
+    origin: Path | None = None  # the folder or the file that it was opened from, or trained into
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The places that it was read from, which no output may replace."""
+        base = Path(self.base.id) if self.base and self.base.is_path else None
+        return [path for path in (self.origin, base, block_file(self.block)) if path]
 
     def merged(self) -> "SavedModel":
         """The same model, standing alone: any adapters are added into its matrices."""
@@ -77,10 +84,15 @@ class SavedModel:
         ]
 
 
+def block_file(block: type[Block]) -> Path | None:
+    """Where a block of the user's is written. A notebook's has no file."""
+    file = getattr(sys.modules.get(block.__module__), "__file__", None)
+    return Path(file) if file and block is not Block else None
+
+
 def block_argument(block: type[Block]) -> str | None:
-    """What --block takes for a block of the user's. A notebook's has no file."""
-    file = getattr(sys.modules.get(block.__module__), "__file__", "FILE.py")
-    return None if block is Block else f"{file}:{block.__name__}"
+    """What --block takes for a block of the user's."""
+    return None if block is Block else f"{block_file(block) or 'FILE.py'}:{block.__name__}"
 
 
 def block_flag(block: type[Block]) -> list[str]:
@@ -88,7 +100,9 @@ def block_flag(block: type[Block]) -> list[str]:
     return ["--block", argument] if (argument := block_argument(block)) else []
 
 
-def save(folder: Path, saved: SavedModel, resume: Mapping[str, Array] | None = None) -> None:
+def save(
+    folder: atomic.Cleared, saved: SavedModel, resume: Mapping[str, Array] | None = None
+) -> None:
     own = {"block_argument": block_argument(saved.block), "step": saved.weights.step}
     description = {
         "format_version": FORMAT_VERSION,
@@ -118,7 +132,7 @@ def save(folder: Path, saved: SavedModel, resume: Mapping[str, Array] | None = N
     atomic.write_all(folder, files, FILES)
 
 
-def remove(folder: Path) -> None:
+def remove(folder: atomic.Cleared) -> None:
     """Delete a model's own files. Any other stays."""
     atomic.settle(folder)
     for name in FILES:
@@ -154,6 +168,15 @@ def holds_model(folder: Path) -> bool:
         return {"format_version", "architecture"} <= _parse(folder, CONFIG, _keys)
     except ByhandError:
         return False
+
+
+def base_of(folder: Path) -> Path | None:
+    """Where the base is, if the folder holds an adapter of a local model."""
+    try:
+        base = _parse(folder, CONFIG, _base)
+    except ByhandError:
+        return None
+    return base.place(folder) if base.is_path else None
 
 
 def own_block(folder: Path) -> str | None:
@@ -309,10 +332,7 @@ def _base(content: bytes) -> Base:
 
 
 def _open_base(folder: Path, base: Base, open_base: Opener) -> tuple[Base, SavedModel]:
-    """A base whose path is gone may have moved with the run, and lie beside it."""
-    places = folder / base.id, folder.parent / Path(base.id).name
-    is_path = Path(base.id).is_absolute() or base.id.startswith(".")
-    name = str(next((x for x in places if x.exists()), places[0])) if is_path else base.id
+    name = str(base.place(folder)) if base.is_path else base.id
     adapter = f"{folder} holds a LoRA adapter for {base.id}"
     remedy = f'Put the original back, or write where it is now under "base" in {folder / CONFIG}.'
     if (Path(name) / ADAPTER).exists():
@@ -323,7 +343,7 @@ def _open_base(folder: Path, base: Base, open_base: Opener) -> tuple[Base, Saved
         raise ByhandError(f"{adapter}, which cannot be opened: {error} {remedy}") from error
     if digest(found.weights) != base.sha256:
         raise ByhandError(f"{adapter}, whose weights have changed since. {remedy}")
-    return replace(base, id=str(Path(name).resolve()) if is_path else name), found
+    return replace(base, id=str(Path(name).resolve()) if base.is_path else name), found
 
 
 def _adapted(path: Path, config: Config, block: type[Block], base: SavedModel) -> Weights:

@@ -21,7 +21,7 @@ CHECKSUMS = "byhand_checksums.json"  # PEFT warns of any key of ours in its own 
 FILES = (CONFIG, WEIGHTS, TEMPLATE, CHECKSUMS)
 
 
-def write(folder: Path, kind: str, saved: SavedModel) -> None:
+def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
     """`kind` is the family of the base, in `transformers`."""
     assert saved.base
     family, weights, rank = FAMILIES[kind], saved.weights, saved.config.lora_rank
@@ -57,7 +57,6 @@ def write(folder: Path, kind: str, saved: SavedModel) -> None:
     if saved.tokenizer.chat:  # the base may have had none
         files[TEMPLATE] = saved.tokenizer.chat.encode()
     files[CHECKSUMS] = lambda path: atomic.write_synced(path, json_bytes(_checksums(path.parent)))
-    folder.mkdir(parents=True, exist_ok=True)
     atomic.write_all(folder, files, FILES)
 
 

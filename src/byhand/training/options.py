@@ -8,9 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from byhand.builtin import BUILTINS
+from byhand.data.downloads import DOWNLOADS, is_users_own
+from byhand.data.tasks.rules import KINDS
 from byhand.errors import ByhandError
 from byhand.options import PATH_OPTIONS, TrainOptions
 from byhand.settings import flag, overridden, parse
+from byhand.store.folder import holds_model
 
 COMMAND_LINE_ONLY = ("out", "resume", "overwrite", "config", "json", "dry_run")
 TOKENIZERS = ("bpe", "char", "word")
@@ -32,6 +36,17 @@ def gather(
         if getattr(options, name) is not None:
             raise ByhandError(f"Give --time or {flag(name)}, not both.")
     return replace(options, time=seconds(options.time))
+
+
+def inputs_of(options: TrainOptions) -> list[Path]:
+    """The files and folders that the options name."""
+    named = [*options.data, *(getattr(options, name) for name in PATH_OPTIONS)]
+    words = (*TOKENIZERS, *KINDS, *BUILTINS, *DOWNLOADS, "multi30k")
+    paths = [x for x in named if x and (x not in words or is_users_own(x))]
+    # A folder that has a built-in's name is opened in its place, so an adapter cannot take it.
+    if options.from_model and (options.lora or holds_model(Path(options.from_model))):
+        paths.append(options.from_model)
+    return [Path(path).expanduser() for path in paths]
 
 
 def as_paths(data: Iterable[Any]) -> list[str]:

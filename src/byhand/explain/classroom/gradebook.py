@@ -22,6 +22,7 @@ class Entry:
     """One file that was handed in."""
 
     student: str
+    path: Path
     file: str  # its path within the folder that was named
     marks: Marks | None = None  # None if it could not be marked
     notes: list[str] = field(default_factory=list)  # for the teacher
@@ -50,6 +51,7 @@ class CommonSlip(NamedTuple):
 @dataclass
 class Gradebook:
     entries: list[Entry]
+    inputs: list[Path]  # the model, and the files that were handed in
 
     @property
     def commonest(self) -> list[CommonSlip]:
@@ -83,7 +85,7 @@ def check_class(
     sheets: list[tuple[Entry, Sheet]] = []
     keys: list[tuple[Entry, Sheet]] = []
     for path, name in _files(paths):
-        entry = Entry(_readable(path.stem, True), _readable(name, True))
+        entry = Entry(_readable(path.stem, True), path, _readable(name, True))
         try:
             sheet = read_sheet(path)
         except ByhandError as error:
@@ -107,7 +109,8 @@ def check_class(
     if not entries:
         raise ByhandError("There are no sheets to mark there.")
     _compare(sheets)
-    return Gradebook(sorted(entries, key=lambda entry: (entry.student.casefold(), entry.file)))
+    entries.sort(key=lambda entry: (entry.student.casefold(), entry.file))
+    return Gradebook(entries, [*model.saved.inputs, *(entry.path.absolute() for entry in entries)])
 
 
 def _files(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:

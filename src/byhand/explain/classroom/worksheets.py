@@ -20,7 +20,7 @@ from byhand.explain.trace.formula import Cell
 from byhand.explain.trace.step import Record, Step
 from byhand.generation.predictor import Predictor
 from byhand.settings import Seed
-from byhand.store import output
+from byhand.store.guard import Guard
 
 WHOLE_MODEL = 200  # cells; a calculation with no more is set whole
 MOST_BLANKS = 5_000  # cells
@@ -67,6 +67,7 @@ def write_worksheets(
     model: Predictor,
     students: list[str],
     out: Path,
+    guard: Guard,
     setup: Setup,
     options: WorksheetOptions,
     notify: Notify,
@@ -82,7 +83,7 @@ def write_worksheets(
         notify(f"Writing only workbooks. {pdf.NO_TYPST}")
         pdfs = []
     for path in (*sheets, *keys, *pdfs):
-        output.check_free(path, path.suffix)
+        guard.check_file(path)
 
     exercises = []
     for exercise, name, label in zip(
@@ -94,7 +95,7 @@ def write_worksheets(
         contents += [pdf.exercises(exercises), pdf.exercises(exercises, key=True)]
         contents += [pdf.exercises([exercise]) for exercise in exercises]
     for path, content in zip((*sheets, *keys, *pdfs), contents, strict=True):
-        output.write(path, path.suffix, content)
+        guard.write_file(path, content)
     blanks = exercises[0].blanks
     return Worksheets(
         students, sheets, keys, pdfs, [x.name for x in blanks], sum(x.size for x in blanks)

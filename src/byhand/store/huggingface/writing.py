@@ -63,7 +63,7 @@ def _as_flag(name: str, value: object) -> str:
     return flag(name, value) if isinstance(value, bool) else f"{flag(name)} {value}"
 
 
-def write(folder: Path, kind: str, saved: SavedModel) -> None:
+def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
     """The model's config must be the one that `counterpart` gave."""
     for name, array in saved.weights.items():
         if name.endswith(FAMILIES[kind].absent) and array.any():
@@ -87,7 +87,8 @@ def write(folder: Path, kind: str, saved: SavedModel) -> None:
         advice["max_length"] = saved.config.context
 
     def write_config(path: Path) -> None:
-        path.write_bytes(json_bytes(settings | {CHECKSUM: _checksum(path.parent, settings)}))
+        checked = settings | {CHECKSUM: _checksum(path.parent, settings)}
+        atomic.write_synced(path, json_bytes(checked))
 
     files: atomic.Files = {
         GENERATION: json_bytes(ids | advice),
@@ -96,7 +97,6 @@ def write(folder: Path, kind: str, saved: SavedModel) -> None:
         WEIGHTS: partial(tensors.write, arrays, format="pt"),
         CONFIG: write_config,  # last, because its checksum covers the others
     }
-    folder.mkdir(parents=True, exist_ok=True)
     atomic.write_all(folder, files, FILES)
 
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from byhand.arrays import Array, Parameter
 from byhand.data.examples import Examples
-from byhand.errors import ByhandError, system_errors_named
+from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.transformer import Block
 from byhand.options import TrainOptions
 from byhand.store.folder import SavedModel
+from byhand.store.guard import Guard
 from byhand.store.model_file import vocabularies, weights
 from byhand.store.model_file.architecture import DEFAULTS, NO_KEYS, check_size
 from byhand.store.model_file.document import TABLES, Document, Entry, Table
@@ -105,7 +106,6 @@ def _table(values: dict[str, object]) -> Table:
     return {key: Entry([[value]]) for key, value in values.items() if value is not None}
 
 
-@system_errors_named()
 def write(path: Path, document: Document, saved: SavedModel) -> None:
     """The document, with every weight of the model. It replaces no file."""
     config, model = saved.config, document["model"]
@@ -123,16 +123,7 @@ def write(path: Path, document: Document, saved: SavedModel) -> None:
     if document["vocabulary"] and not config.output_layer:
         notes["vocabulary"] = "A word for each row. Delete the list to have the rows numbered."
     notes[""] = f"A model for byhand. Edit it, and then run: byhand explain {path.name}"
-    content = format_of(path).written(document, notes)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("xb") as file:
-        try:
-            file.write(content)
-            file.flush()
-        except OSError:
-            file.close()
-            path.unlink()
-            raise
+    Guard(saved.inputs).write_new_file(path, format_of(path).written(document, notes))
 
 
 def _note(key: str) -> str:

@@ -11,8 +11,8 @@ import numpy as np
 from byhand.data.corpus import counted
 from byhand.errors import ByhandError
 from byhand.explain.request import base_name
-from byhand.store import output
 from byhand.store.folder import Json, SavedModel
+from byhand.store.guard import Guard
 from byhand.training.record import RunRecord
 from byhand.ui import reports
 from byhand.ui.web.templates import ASSETS, filled, framed
@@ -71,10 +71,10 @@ class RunReport:
 class Report:
     """It displays in a notebook."""
 
-    def __init__(self, runs: Sequence[RunReport]) -> None:
+    def __init__(self, runs: Sequence[RunReport], inputs: Sequence[Path] = ()) -> None:
         if not 0 < len(runs) <= MOST_RUNS:
             raise ByhandError(f"A report takes 1 to {MOST_RUNS} runs, not {len(runs)}.")
-        self.runs = list(runs)
+        self.runs, self.inputs = list(runs), inputs
         if len({run.name for run in runs}) < len(runs):
             self.runs = [replace(run, name=f"{run.name} ({n})") for n, run in enumerate(runs, 1)]
 
@@ -89,7 +89,7 @@ class Report:
 
     def save(self, out: str | os.PathLike[str]) -> Path:
         path = check_report_path(out)
-        output.write(path, ".html", self.html())
+        Guard(self.inputs).write_file(path, self.html())
         return path
 
 
@@ -97,7 +97,7 @@ def check_report_path(out: str | os.PathLike[str]) -> Path:
     path = Path(out).expanduser()
     if path.suffix.lower() != ".html":
         raise ByhandError(f"--out must end in .html, and {path.name} does not.")
-    output.check_free(path, ".html")
+    Guard(inputs=[]).check_file(path)
     return path
 
 

@@ -8,14 +8,14 @@ import filelock
 import pytest
 
 from byhand import ByhandError
-from byhand.store.claim import claim, was_claimed
+from byhand.store.guard import Guard, was_locked
 
 pytestmark = pytest.mark.smoke
 
 HOLDER = """
 import pathlib
-from byhand.store.claim import claim
-with claim(pathlib.Path("m"), replace=False):
+from byhand.store.guard import Guard
+with Guard([]).model_folder(pathlib.Path("m"), replace=False):
     print("held", flush=True)
     input()
 """
@@ -37,7 +37,7 @@ def names_in(folder):
 
 
 def fail_in(folder, replace=False):
-    with pytest.raises(ZeroDivisionError), claim(Path(folder), replace):
+    with pytest.raises(ZeroDivisionError), Guard([]).model_folder(Path(folder), replace):
         raise ZeroDivisionError
 
 
@@ -47,14 +47,14 @@ def test_a_second_run_is_refused_and_a_killed_one_stays_recognised(refused):
         assert holder.stdout.readline() == "held\n"
         assert "Another run" in refused("train", "dog", "--out", "m", "--overwrite")
         holder.kill()
-    assert was_claimed(Path("m"))
+    assert was_locked(Path("m"))
     fail_in("m", replace=True)  # such as --resume with a mistyped flag
-    assert was_claimed(Path("m"))
+    assert was_locked(Path("m"))
 
 
 def test_a_finished_run_stays_recognised(cli):
     assert cli("train", "dog", "--out", "m", "--steps", 1).code == 0
-    assert was_claimed(Path("m"))
+    assert was_locked(Path("m"))
 
 
 def test_a_run_that_fails_before_saving_leaves_no_trace():
@@ -68,7 +68,10 @@ def test_a_run_that_fails_before_saving_leaves_no_trace():
 def test_a_file_that_differs_from_ours_only_in_case_is_never_replaced():
     Path("m").mkdir()
     Path("m/Config.JSON").write_text("mine")
-    with pytest.raises(ByhandError, match="will not be replaced"), claim(Path("m"), replace=True):
+    with (
+        pytest.raises(ByhandError, match="will not be replaced"),
+        Guard([]).model_folder(Path("m"), replace=True),
+    ):
         pass
     assert names_in("m") == ["Config.JSON"]
 
