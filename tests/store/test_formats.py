@@ -13,7 +13,7 @@ import byhand
 from byhand.data.datasets import open_dataset
 from byhand.data.tokenizer import BREAK
 from byhand.options import TrainOptions
-from byhand.training.run import resumed_run
+from byhand.training.building import build_run
 
 PROMPTS = {
     "text": "The cook",
@@ -108,7 +108,7 @@ def test_a_runs_data_is_read_as_it_was_then(model, data, text):
 
 def test_a_resumed_run_spells_a_special_token_as_it_did():
     copied(1)
-    run = resumed_run(byhand.load("pretrained").saved, Path(), TrainOptions(), None, print)
+    run = build_run(TrainOptions(), byhand.load("pretrained").saved, print, resumed_from=Path())
     then, now = run.dataset.tokenizer, run.saved.tokenizer
     merged = next(token for token in now.ids if len(token) == 2 and token.isascii())
     broken = [BREAK.join(merged)]

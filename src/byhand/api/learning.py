@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,12 @@ from byhand.data.tokenizer import Tokenizer, clean
 from byhand.engines.loading import load_engine
 from byhand.errors import ByhandError
 from byhand.model.config import Config
-from byhand.model.init import initial_weights
-from byhand.model.transformer import Block, Transformer
+from byhand.model.transformer import Block
 from byhand.options import TrainOptions
 from byhand.settings import parse
-from byhand.store.folder import SavedModel
 from byhand.training import optimizer as rules
 from byhand.training.config import RunConfig
+from byhand.training.starting import small_model
 from byhand.ui.text import note
 
 
@@ -37,9 +37,10 @@ def create(
     ]
     if not any(cleaned):
         raise ByhandError("Give some text to make the vocabulary from.")
-    parse(TrainOptions, architecture)  # refuses a value of the wrong kind
-    block = checked_block(block)
-    size = architecture.get("vocabulary", 1024)
+    options = parse(TrainOptions, {**architecture, "seed": seed})
+    if unknown := architecture.keys() - {spec.name for spec in fields(Config)}:
+        raise ByhandError(f"An architecture has no setting called {min(unknown)}.")
+    size = options.vocabulary or 1024
     makers = {
         "char": lambda: vocabulary.characters(cleaned),
         "word": lambda: vocabulary.common_words(cleaned, size),
@@ -47,12 +48,8 @@ def create(
     }
     if tokenizer not in makers:
         raise ByhandError(f"tokenizer must be {' or '.join(makers)}, not {tokenizer!r}.")
-    tokens = Tokenizer(makers[tokenizer](), lines=True)
-    shape = {"layers": 2, "width": 64, "heads": 4, "context": 64, **architecture}
-    following = {"kv_heads": shape["heads"], "feed_forward": 3 * shape["width"]}
-    config = parse(Config, following | shape | {"vocabulary": len(tokens)})
-    weights = initial_weights(Transformer(config, block), seed)
-    return Model(SavedModel(config, weights, tokens, block=block), "new")
+    tokens, own = Tokenizer(makers[tokenizer](), lines=True), checked_block(block)
+    return Model(small_model(options, tokens, own, width=64, heads=4, context=64), "new")
 
 
 class Optimizer:

@@ -21,11 +21,14 @@ from byhand.runtime import hardware
 from byhand.runtime.process_group import world_size
 from byhand.settings import narrowed, overridden, refuse_given
 from byhand.store.folder import SavedModel
+from byhand.store.model_file.reading import ModelFile
 from byhand.training.checks import LORA_RANK, check_run, check_unchanged
 from byhand.training.clock import FLAT_SHARE
 from byhand.training.config import RunConfig
+from byhand.training.examples import ExamplesDataset
 from byhand.training.growing_window import SHORTEST, doublings
 
+DEFAULT_SECONDS = 60.0
 UNIT = 2e12  # operations
 GPU_SHARE = 0.15  # of its speed on large products is what a GPU reaches with a small model
 GPU_STEP = 0.005  # seconds; a step with less arithmetic than this waits for Python
@@ -48,6 +51,34 @@ PAPER = replace(
     weight_decay=0.0,
     clip=0.0,
 )
+# A run on a list of examples, such as a model file's.
+FOR_LISTS = TrainOptions(
+    optimizer="adam", lr=0.01, beta2=0.999, steps=300, schedule="constant", clip=0.0, engine="plain"
+)
+
+
+def for_list(
+    options: TrainOptions, dataset: ExamplesDataset, model: Config, file: ModelFile | None
+) -> RunConfig:
+    """A model file may have settings of its own, and each of its batches is all its examples."""
+    usual, batch = FOR_LISTS, min(len(dataset.rows), 64)
+    if file:
+        usual, batch = overridden(FOR_LISTS, file.training), len(dataset.rows)
+    asked = overridden(usual, options)
+    run = narrowed(RunConfig, TrainOptions(batch=batch, decay_to=asked.steps), asked)
+    check_run(options, model, run, int(dataset.whole.inputs.sequences.lengths.max()))
+    return run
+
+
+def with_budget(options: TrainOptions) -> TrainOptions:
+    return options if options.steps or options.time else replace(options, time=DEFAULT_SECONDS)
+
+
+def with_window(options: TrainOptions, base: Config) -> TrainOptions:
+    """A model keeps its context, so to fine-tune with a shorter one is to use shorter windows."""
+    if base.encoder_layers or options.window or (options.context or base.context) >= base.context:
+        return options
+    return replace(options, context=None, window=options.context)
 
 
 def affordable_work(options: TrainOptions) -> float:

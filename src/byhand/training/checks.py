@@ -5,15 +5,52 @@ from dataclasses import fields, replace
 from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.size import count_parameters
-from byhand.options import TrainOptions
+from byhand.options import TASK_OPTIONS, FileOptions, TrainOptions
 from byhand.runtime import hardware, memory
 from byhand.runtime.process_group import world_size
 from byhand.settings import flag, refuse_given
 from byhand.store.folder import SavedModel
+from byhand.store.model_file.reading import ModelFile
 from byhand.training.config import RunConfig
 from byhand.training.growing_window import CYCLE
 
 LORA_RANK = 16  # the default
+# A run on a list of examples, such as a model file's, reads each of them whole.
+NOT_FOR_LISTS = (
+    *("time", "induction", "grow_window", "batch_tokens", "window", "eval_size", "preset", "lora"),
+    *TASK_OPTIONS,
+)
+NOT_FOR_MODEL_FILES = (
+    *(spec.name for spec in fields(FileOptions)),
+    *("lines", "labels", "val", "val_target", "tokenizer", "vocabulary", "from_model"),
+    *(*NOT_FOR_LISTS, "encoder_layers", "batch"),
+)
+
+
+def check_start(options: TrainOptions, base: SavedModel | None, file: ModelFile | None) -> None:
+    """That a run can start from the model that --from names, or from the one that DATA names."""
+    if not base:
+        refuse_given(options, ["lora"], "without --from: LoRA adapts a model that exists")
+    if file:
+        reason = f"to {file.name}, which trains on its own whole corpus for a number of steps"
+        refuse_given(options, NOT_FOR_MODEL_FILES, reason)
+        if not file.config.output_layer:
+            raise ByhandError(f"{file.name} has no output layer, so it has no loss to learn from.")
+        if not file.examples.rows:
+            raise ByhandError(
+                f"{file.name} has no examples to learn from. List some under training, "
+                "or give it to --from and name other data."
+            )
+    if base and (base.task or not base.config.output_layer):
+        raise ByhandError(
+            "--from takes a model of text or of pairs, not a task or attention alone."
+        )
+
+
+def check_pairs_run(options: TrainOptions, base: SavedModel) -> None:
+    reason = "to this model, which trains on whole pairs for a number of steps"
+    refuse_given(options, NOT_FOR_LISTS, reason)
+    check_unchanged(options, base)
 
 
 def check_parts(options: TrainOptions, model: Config) -> None:
@@ -40,7 +77,12 @@ def check_run(options: TrainOptions, model: Config, run: RunConfig, sequence_len
         refuse_given(options, ["position_base"], "to --positions learned")
     if run.window > model.context:
         raise ByhandError(f"--window can be at most the context, {model.context:,}.")
+    _check_memory(options, model, run, sequence_length)
 
+
+def _check_memory(
+    options: TrainOptions, model: Config, run: RunConfig, sequence_length: int
+) -> None:
     # The weights, the best weights, two moments, the gradients, and room to add those up.
     copies: float = 4 + run.replicas * (min(run.accumulate, 2) + 1)
     parameters = size = count_parameters(model)
@@ -57,14 +99,14 @@ def check_run(options: TrainOptions, model: Config, run: RunConfig, sequence_len
     for_model, for_batch = 4 * copies * parameters, 4 * at_once * sequence_length * per_token
     for_ids = 32 * run.batch * sequence_length * (CYCLE if run.grow_window else 1)
     needed = for_model + for_batch / world_size() + for_ids
-    smaller = "--lora" if model.lora_rank else "--width or --layers"
-    if options.from_model and not model.lora_rank:
-        smaller = f"that with --lora {LORA_RANK}"
-    remedy = (
-        smaller
-        if for_model > (for_batch + for_ids) / 10
-        else "--batch or --context, or raise --accumulate"
-    )
+    if for_model <= (for_batch + for_ids) / 10:
+        remedy = "--batch or --context, or raise --accumulate"
+    elif model.lora_rank:
+        remedy = "--lora"
+    elif options.from_model:
+        remedy = f"that with --lora {LORA_RANK}"
+    else:
+        remedy = "--width or --layers"
     memory.require(
         needed, f"Training these {parameters:,} parameters", f"Lower {remedy}.", _free_memory(run)
     )

@@ -14,20 +14,11 @@ from byhand.data.datasets.base import Dataset, EvaluationSet, Evaluator, Results
 from byhand.data.datasets.pairs import PairsDataset
 from byhand.data.examples import Examples
 from byhand.data.streams import FullBatch, ShuffledStream, Stream
-from byhand.data.tokenizer import PAD
 from byhand.engines.pool import Engines
 from byhand.errors import ByhandError, Notify
 from byhand.generation.predictor import Predictor
-from byhand.model.config import Config
-from byhand.model.init import initial_weights
-from byhand.model.size import count_parameters
-from byhand.model.transformer import Block, Transformer
-from byhand.options import TrainOptions
-from byhand.runtime import memory
 from byhand.runtime.thread_pool import ThreadPool
-from byhand.settings import narrowed, refuse_given
 from byhand.store.folder import SavedModel
-from byhand.store.model_file.vocabularies import Rules, listed
 
 Rows = Sequence[list[str]]
 SCORED_AT_ONCE = 256  # examples
@@ -108,25 +99,6 @@ def digest_of(examples: Examples) -> str:
 def learns_from_listed_pairs(saved: SavedModel) -> bool:
     """A translator with two vocabularies, or an encoder alone: `PairsDataset` serves neither."""
     return saved.source_tokenizer is not None or not saved.config.causal
-
-
-def new_encoder(options: TrainOptions, block: type[Block]) -> SavedModel:
-    """An encoder alone, for --no-causal. Its vocabulary is yet to grow from the data."""
-    refuse_given(options, ["vocabulary", "encoder_layers"], "with --no-causal")
-    if options.tokenizer not in (None, "word", "char"):
-        raise ByhandError(
-            "An encoder's target has a token for each that it reads, so --no-causal takes "
-            "--tokenizer word or char."
-        )
-    split = Rules(split="characters" if options.tokenizer == "char" else "spaces")
-    width, heads = options.width or 32, options.heads or 2
-    usual = TrainOptions(
-        layers=2, width=width, heads=heads, kv_heads=heads, feed_forward=3 * width, context=128
-    )
-    config = narrowed(Config, usual, options, TrainOptions(vocabulary=1))
-    memory.require(32 * count_parameters(config), "The model", "Lower --width or --layers.")
-    weights = initial_weights(Transformer(config, block), options.seed or 0)
-    return SavedModel(config, weights, listed([PAD], split, None, None), block=block)
 
 
 def rows_in(texts: Sequence[str], in_pairs: bool) -> list[list[str]]:

@@ -14,9 +14,10 @@ from byhand.options import TrainOptions
 from byhand.runtime.process_group import ProcessGroup, world_size
 from byhand.store import folder as store
 from byhand.store.claim import claim, was_claimed
+from byhand.training.building import build_run
 from byhand.training.clock import Clock
 from byhand.training.loop import Loop, Observer
-from byhand.training.run import DATA_OPTIONS, Run, new_run, resumed_run
+from byhand.training.run import Run, moved
 from byhand.training.tensorboard import TensorBoard, need_tensorboardx
 
 
@@ -44,14 +45,27 @@ class Launch:
         if self.resume and self.out is None:
             raise ByhandError("--resume needs the run's folder as --out.")
 
-    def prepare(self) -> Run:
-        """Read the data and size the model. It writes nothing."""
-        options, out, notify = self.options, self.out, self.observer.note
-        if self.resume and out and store.holds_model(out):
-            saved = store.load(out, self.block, self.open_base)
-            return resumed_run(saved, out, options, self.source, notify)
-        base = self.open_base(options.from_model) if options.from_model else None
-        run = new_run(options, self.source, base, self.block, notify)
+    def prepare(self, mains: store.SavedModel | None = None) -> Run:
+        """Read the data and size the model. It writes nothing.
+
+        The other processes of a group are given the main one's model, and resume its run.
+        """
+        options, out, model, resumed_from = self.options, self.out, None, None
+        if mains:
+            options = moved(TrainOptions(), options)  # each finds the data on its own machine
+            model, resumed_from = mains, Path("the main process's folder")
+        elif self.resume and out and store.holds_model(out):
+            model, resumed_from = store.load(out, self.block, self.open_base), out
+        elif options.from_model:
+            model = self.open_base(options.from_model)
+        run = build_run(
+            options,
+            model,
+            self.observer.note,
+            block=self.block,
+            source=self.source,
+            resumed_from=resumed_from,
+        )
         if run.saved.base and out and out.resolve() == Path(run.saved.base.id).resolve():
             raise ByhandError(f"The adapter needs its base, which is in {out}. Give another --out.")
         return run
@@ -85,7 +99,7 @@ class Launch:
                 return self.prepare()
 
             saved = group.on_main(lambda: on_main().described())
-            run = on_main() if group.rank == 0 else self.rebuilt(saved)
+            run = on_main() if group.rank == 0 else self.prepare(saved)
             if run.record.progress.finished:
                 self.observer.note(f"The run in {self.out} has already finished.")
                 return run, 0
@@ -109,14 +123,6 @@ class Launch:
             loop = Loop(run, engine, out, clock, self.observer, group, callbacks)
             loop.train()
         return run, loop.signal
-
-    def rebuilt(self, saved: store.SavedModel) -> Run:
-        """The main process's run, set up in another process as if it were being resumed."""
-        places = {name: getattr(self.options, name) for name in DATA_OPTIONS}
-        own = TrainOptions(data=self.options.data, **places)
-        return resumed_run(
-            saved, Path("the main process's folder"), own, self.source, self.observer.note
-        )
 
 
 def _join_group() -> ProcessGroup:

@@ -23,6 +23,7 @@ from byhand.api.comparing.watching import Pilot, StepsKnown, Stopwatch, seconds_
 from byhand.api.model import PathLike
 from byhand.api.train import launch_of, train
 from byhand.data.files import is_stream
+from byhand.data.tasks.examples import TaskSource
 from byhand.errors import ByhandError, system_errors_named
 from byhand.options import TrainOptions
 from byhand.runtime.process_group import world_size
@@ -91,8 +92,7 @@ def compare(
     with claim(folder, resume or overwrite) if folder else nullcontext():
         state = _state(folder, given(shared), resume)
         state.comparison.seeds = numbers
-        extras = {"callbacks": callbacks} | ({"task": launch.source} if launch.source else {})
-        runner = Runner(state, ideas, shared, extras, folder, progress)
+        runner = Runner(state, ideas, shared, launch.source, callbacks, folder, progress)
         try:
             runner.plan(block)
             runner.run_all()
@@ -108,13 +108,15 @@ class Runner:
         state: State,
         ideas: dict[str, Idea],
         shared: TrainOptions,
-        extras: dict[str, Any],
+        task: TaskSource | None,
+        callbacks: Callbacks,
         out: Path | None,
         progress: bool,
     ) -> None:
-        """`extras` are the arguments of `train` that are Python's objects, and not settings."""
+        """`task` is one that was given in Python."""
         self.state, self.found, self.ideas = state, state.comparison, ideas
-        self.shared, self.extras, self.out, self.progress = shared, extras, out, progress
+        self.shared, self.task, self.callbacks = shared, task, callbacks
+        self.out, self.progress = out, progress
         self.said: set[str] = set()
 
     def plan(self, shared_block: BlockOrFile | None) -> None:
@@ -179,21 +181,24 @@ class Runner:
 
     def prepared(self, options: TrainOptions, block: BlockOrFile | None) -> Run:
         seed = next(iter(self.state.digests), self.found.seeds[0])
-        settings = given(replace(options, seed=seed)) | self.extras
-        del settings["callbacks"]
+        settings = self.settings(options, seed)
         run = launch_of([], None, settings, Stopwatch(self.say, self.check), block).prepare()
         self.check(run)
         return run
+
+    def settings(self, options: TrainOptions, seed: int) -> dict[str, Any]:
+        """The keywords of `train`."""
+        return given(replace(options, seed=seed)) | ({"task": self.task} if self.task else {})
 
     def steps_in_time(self) -> int:
         """As many as `train --time` would do for the first variant."""
         name, idea = next(iter(self.ideas.items()))
         self.say(f"Finding how many steps {name} does in {duration(float(self.shared.time or 0))}.")
-        options = replace(idea.settings(self.shared, self.state.pinned), seed=self.found.seeds[0])
+        options = idea.settings(self.shared, self.state.pinned)
         options = replace(options, tensorboard=None, keep_checkpoints=None, patience=None)
-        arguments: Json = given(options) | self.extras | {"callbacks": ()}
+        settings = self.settings(options, self.found.seeds[0])
         try:
-            model = train(**arguments, block=idea.block, progress=Pilot(self.say, self.check))
+            model = train(**settings, block=idea.block, progress=Pilot(self.say, self.check))
         except StepsKnown as known:
             return int(known.args[0])
         return RunRecord.from_json(model.saved.training).progress.step
@@ -248,7 +253,7 @@ class Runner:
     def train(self, trial: Trial, steps: int) -> None:
         variant = self.found.variants[trial.variant]
         options = _lasting(parse(TrainOptions, variant.options), steps)
-        arguments = given(replace(options, seed=trial.seed)) | self.extras
+        arguments = self.settings(options, trial.seed) | {"callbacks": self.callbacks}
         if self.out:
             trial.folder = f"{variant.folder}-seed{trial.seed}" + "-time" * (trial.budget == "time")
             out = self.out / trial.folder
