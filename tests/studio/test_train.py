@@ -117,7 +117,7 @@ def test_a_run_saves_itself_when_the_studio_is_killed():
         "import os, pathlib, time\n"
         "from byhand.studio.jobs import Job\n"
         "job = Job('run', {'data': ['tinyllm'], 'steps': 10**6, 'out': 'run'})\n"
-        "while job.is_running and not job.pace: time.sleep(0.05)\n"
+        "while job.is_running and not job.status: time.sleep(0.05)\n"
         "os._exit(1)\n"
     )
     # The worker shares the pipe for errors, so this returns only when it too has ended.

@@ -103,7 +103,7 @@ def test_a_new_model_learns_to_chat_and_resumes(tmp_path):
     assert (model.weights.flat == whole.weights.flat).all()
     assert model.generate("999: the snow?", chat=True, temperature=0) == "It is white."
     result = reports.outcome(model.saved)
-    assert len(result["replies"]) == 2 and "before" in reports.summary(result)
+    assert len(result["replies"]) == 2 and "before" in reports.summary(model.saved)
     assert all(x["after"] == x["wanted"] != x["before"] for x in result["replies"])
     assert "\n→ It is" in model.saved.snapshots[-1]["samples"][0]
     assert model.evaluate()["loss"] == pytest.approx(result["loss"], abs=1e-4)

@@ -9,13 +9,13 @@ import pytest
 import byhand
 from byhand.ui import live
 from byhand.ui.chart import Curve, chart
-from byhand.ui.progress import Lines
+from byhand.ui.progress import Display, Lines
 
 
 @pytest.fixture
 def marked_up(monkeypatch):
     """Text that a careless view would obey, and a view that samples at every chance."""
-    monkeypatch.setattr(Lines, "sample", lambda *_: "[bold]</script>\x1b]0;title\x07")
+    monkeypatch.setattr(Display, "sample", lambda *_: "[bold]</script>\x1b]0;title\x07")
     Path("a.txt").write_text("some text\n" * 300)
     return "a.txt"
 

@@ -143,7 +143,7 @@ def train(
         elif "replies" in result:
             command += " --chat"
         command += f" {shell_command(['--block', block])}" if block else ""
-        say(f"{reports.summary(result)}\nTo use the model:\n  {command}")
+        say(f"{reports.summary(model.saved)}\nTo use the model:\n  {command}")
     return None
 
 

@@ -40,7 +40,7 @@ ANSWERS: dict[str, Callable[[Studio, Any], object]] = {
     "practice/open": practice.open_problem,
     "practice/mark": practice.mark,
     "practice/hint": practice.hint,
-    "train/holdings": train.holdings,
+    "train/holdings": train.contents,
     "train/upload": train.upload,
     "train/preview": train.preview,
     "train/start": train.start,

@@ -6,12 +6,18 @@ import sys
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from byhand.errors import ByhandError
-from byhand.studio.worker import Pace, Update
+from byhand.model.transformer import Block
+from byhand.options import TrainOptions
+from byhand.settings import given
+from byhand.store.folder import block_argument
+from byhand.studio.worker import Update
+from byhand.ui.progress import Status
 from byhand.ui.text import note
 from byhand.ui.web.report import RunReport
 
@@ -26,8 +32,8 @@ class Job:
     def __init__(self, name: str, keywords: Mapping[str, object]) -> None:
         self.name = name
         self.notes: list[str] = []
-        self.curve: list[Pace] = []
-        self.pace: Pace | None = None
+        self.curve: list[Status] = []
+        self.status: Status | None = None
         self.sample: tuple[int, str] | None = None  # a step, and what the model wrote then
         self.report: RunReport | None = None
         self.error: str | None = None
@@ -59,12 +65,20 @@ class Job:
         self.report, self.error = update.report or self.report, update.error
         if update.note:
             self.notes.append(update.note)
-        if pace := update.pace:
-            self.pace, curve = pace, self.curve
-            if not curve or pace.seconds - curve[-1].seconds > pace.seconds / MOST_POINTS:
-                self.curve = [*(curve[::2] if len(curve) > 2 * MOST_POINTS else curve), pace]
+        if status := update.status:
+            self.status = status
+            self.extend_curve(status)
             if update.sample:
-                self.sample = pace.step, update.sample
+                self.sample = status.step, update.sample
+
+    def extend_curve(self, point: Status) -> None:
+        """The points grow further apart as the run goes on, so their number is bounded."""
+        curve = self.curve
+        if curve and point.seconds - curve[-1].seconds <= point.seconds / MOST_POINTS:
+            return
+        if len(curve) > 2 * MOST_POINTS:
+            curve = curve[::2]
+        self.curve = [*curve, point]  # a new list, because an answer may be reading the old one
 
     @property
     def is_running(self) -> bool:
@@ -72,7 +86,9 @@ class Job:
 
     @property
     def state(self) -> State:
-        return "stopping" if self.stopping else "training" if self.pace else "starting"
+        if self.stopping:
+            return "stopping"
+        return "training" if self.status else "starting"
 
     def stop(self) -> None:
         assert self.process.stdin
@@ -91,11 +107,12 @@ class Jobs:
     def running(self) -> Job | None:
         return self.latest if self.latest and self.latest.is_running else None
 
-    def start(self, name: str, keywords: Mapping[str, object]) -> None:
+    def start(self, out: Path, options: TrainOptions, block: type[Block], resume: bool) -> None:
+        keywords = {"out": str(out), "block": block_argument(block), "resume": resume}
         with self.lock:
             if job := self.running:
                 raise ByhandError(f"{job.name} is still training. Stop it, or wait for it.")
-            self.latest = Job(name, keywords)
+            self.latest = Job(out.name, given(options) | keywords)
 
     def close(self) -> None:
         if job := self.running:

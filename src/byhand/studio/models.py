@@ -10,16 +10,18 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Literal, TypeVar, cast
 
 from byhand.api.blocks import block_among, checked_block
 from byhand.api.model import Model, load
 from byhand.builtin import BUILTINS, model_file
 from byhand.errors import ByhandError
 from byhand.explain.request import base_name
+from byhand.model.transformer import Block
 from byhand.store import folder as store
 from byhand.store.huggingface.fetching import is_hub_id
 from byhand.studio.workspace import Workspace
+from byhand.ui.text import shell_command
 
 MOST_MODELS = 6
 MOST_BYTES = 1e9  # of weights. The model in use stays, whatever its size
@@ -136,13 +138,17 @@ class Models:
         """What the command line calls the model. It may be a local path, so never save it."""
         return str(self.folder(id) or id)
 
-    def block_flag(self, id: str | None) -> list[str]:
-        """What a command needs besides, if the model is built of a block of the user's."""
+    def block(self, id: str | None) -> type[Block]:
+        """The one that a model is built of, found without opening it."""
         folder = self.folder(id) if id else None
-        return store.block_flag(block_among(self.blocks, folder)) if folder else []
+        return block_among(self.blocks, folder) if folder else Block
 
-    def block_keyword(self, id: str | None) -> dict[str, Any]:
-        return {"block": flag[1]} if (flag := self.block_flag(id)) else {}
+    def command(self, verb: str, id: str, texts: list[str], flags: Sequence[str] = ()) -> str:
+        """The command that does with a model what the page has asked."""
+        flags = [*flags, *store.block_flag(self.block(id))]
+        looks_like_a_flag = any(text.startswith("-") for text in texts)
+        words = [*flags, "--", *texts] if looks_like_a_flag else [*texts, *flags]
+        return shell_command(["byhand", verb, self.argument(id), *words])
 
     def version(self, id: str) -> int:
         folder = self.folder(id)
@@ -159,7 +165,7 @@ class Models:
             if not folder.exists():
                 raise ByhandError(f"There is no model called {folder.name}. Choose another.")
             # An absolute path is never taken for a Hub id.
-            model = load(folder.absolute(), block=block_among(self.blocks, folder))
+            model = load(folder.absolute(), block=self.block(id))
             model.name = model.predictor.name = base_name(model.name)
             return model
         if not is_hub_id(id):

@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass
 from random import Random
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -13,7 +13,6 @@ from byhand.explain.patching.passes import patch, tokens_to_read
 from byhand.explain.patching.prompts import prompts_of
 from byhand.explain.patching.sites import Over
 from byhand.studio.state import ModelRequest, Studio
-from byhand.ui.text import shell_command
 
 MOST_TOKENS = 64
 MOST_WORK = 5e12  # tokens × parameters, if every pass were whole: some tens of seconds
@@ -64,7 +63,8 @@ def example(studio: Studio, request: ModelRequest) -> Example:
     return Example()
 
 
-def table(studio: Studio, request: Patching) -> dict[str, Any]:
+def table(studio: Studio, request: Patching) -> dict[str, object]:
+    """What `byhand patch --json` prints, and what draws it."""
     model, over = studio.models.get(request.model).predictor, request.over
     answers = request.right or None, request.wrong or None
     with patching:
@@ -77,13 +77,9 @@ def table(studio: Studio, request: Patching) -> dict[str, Any]:
                 "shorter prompts, or the command: byhand patch"
             )
         found = patch(model, prompts, over)
-    texts = [request.clean, request.corrupted, request.right, request.wrong]
-    texts = texts if any(answers) else texts[:2]
-    words = (
-        ["--over", over, "--", *texts]
-        if "-" in [x[:1] for x in texts]
-        else [*texts, "--over", over]
-    )
+    texts = [request.clean, request.corrupted]
+    if any(answers):
+        texts += [request.right, request.wrong]
     rows, columns = map(range, found.values.shape)
     return found.as_json() | {
         "title": found.title,
@@ -92,13 +88,5 @@ def table(studio: Studio, request: Patching) -> dict[str, Any]:
         "untrained": bool(model.saved.builtin),
         "shades": found.shades,
         "names": [[found.name(row, column) for column in columns] for row in rows],
-        "command": shell_command(
-            [
-                "byhand",
-                "patch",
-                studio.models.argument(request.model),
-                *studio.models.block_flag(request.model),
-                *words,
-            ]
-        ),
+        "command": studio.models.command("patch", request.model, texts, ["--over", over]),
     }

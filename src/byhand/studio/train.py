@@ -14,19 +14,20 @@ from byhand.data.formats import open_file
 from byhand.data.records import contents_of
 from byhand.data.tables import Table
 from byhand.errors import ByhandError
+from byhand.model.transformer import Block
 from byhand.options import FileOptions, TrainOptions
-from byhand.settings import as_flags, given
+from byhand.settings import given
 from byhand.store import atomic
 from byhand.store import folder as store
 from byhand.studio.jobs import State
 from byhand.studio.state import Download, EmptyRequest, Studio
 from byhand.studio.training_form import TrainingForm, data_to_resume
-from byhand.studio.worker import Pace
 from byhand.training.loop import Observer
 from byhand.training.options import gather
 from byhand.training.record import RunRecord
 from byhand.training.run import model_file_in
-from byhand.ui.text import shell_command
+from byhand.ui.progress import Status
+from byhand.ui.reports import train_command
 from byhand.ui.web.report import MOST_RUNS, Report, RunReport
 
 UPLOAD_LIMIT = 200_000_000  # bytes
@@ -41,7 +42,7 @@ class Named:
 
 
 @dataclass
-class Summary:
+class RunSummary:
     name: str
     state: State
     step: int = 0
@@ -50,8 +51,8 @@ class Summary:
 
 
 @dataclass
-class Holdings:
-    runs: list[Summary]
+class Contents:
+    runs: list[RunSummary]
     files: list[str]
     upload_limit: int
 
@@ -72,7 +73,7 @@ class Preview:
 
 
 @dataclass
-class Watching:
+class WatchRequest:
     name: str
     version: str | None = None  # of the report that the page has already
 
@@ -86,25 +87,27 @@ class RunState:
     resumable: bool = False
     error: str | None = None
     notes: list[str] = field(default_factory=list)
-    pace: Pace | None = None
-    curve: list[Pace] = field(default_factory=list)
+    pace: Status | None = None
+    curve: list[Status] = field(default_factory=list)
     sample: tuple[int, str] | None = None
 
 
 @dataclass
-class Compared:
+class ReportRequest:
     names: list[str]
 
 
-def holdings(studio: Studio, request: EmptyRequest) -> Holdings:
+def contents(studio: Studio, request: EmptyRequest) -> Contents:
     job = studio.jobs.running
-    runs = [Summary(job.name, job.state)] if job else []
+    runs = [RunSummary(job.name, job.state)] if job else []
     for name in studio.workspace.names("runs"):
         record = _record(studio.workspace.path("runs", name))
         if record and not (job and job.name == name):
             done = record.progress
-            runs.append(Summary(name, _state(record), done.step, done.best_loss, done.best_scores))
-    return Holdings(runs, studio.workspace.names("data"), UPLOAD_LIMIT)
+            runs.append(
+                RunSummary(name, _state(record), done.step, done.best_loss, done.best_scores)
+            )
+    return Contents(runs, studio.workspace.names("data"), UPLOAD_LIMIT)
 
 
 def upload(studio: Studio, request: Path) -> Named:
@@ -120,22 +123,20 @@ def upload(studio: Studio, request: Path) -> Named:
 
 def preview(studio: Studio, request: TrainingForm) -> Preview:
     options, name = request.options(studio), request.run_name(studio.workspace)
-    block = studio.models.block_keyword(request.base)
-    command = _command(
-        options, studio.workspace.path("runs", name), studio.models.block_flag(request.base)
-    )
+    block = studio.models.block(request.base)
+    command = _command(studio, options, block, name)
     found = Preview(name, command, takes_time=options.time == request.time)
-    listener = Listener()
+    observer = NoteTaker()
     try:
         if request.files and not request.aligned and not model_file_in(options):
             _add_table(found, options)
         with planning:
-            found.plan = dry_run(**given(options), **block, progress=listener)
+            found.plan = dry_run(**given(options), block=block, progress=observer)
     except ByhandError as error:
         found.problem = _without_folder(studio, str(error))
         unclear = isinstance(error, UnsuitableError) and "not clear which columns" in str(error)
         found.needs_columns = unclear and found.table is not None
-    found.notes = [_without_folder(studio, note) for note in listener.notes]
+    found.notes = [_without_folder(studio, note) for note in observer.notes]
     return found
 
 
@@ -144,8 +145,7 @@ def start(studio: Studio, request: TrainingForm) -> Named:
     gather([], None, given(options))  # so that a mistake is shown beside the form
     if (out := studio.workspace.path("runs", name)).exists():
         raise ByhandError(f"There is a run called {name} already. Choose another name.")
-    block = studio.models.block_keyword(request.base)
-    studio.jobs.start(name, {**given(options), **block, "out": str(out)})
+    studio.jobs.start(out, options, studio.models.block(request.base), resume=False)
     return Named(name)
 
 
@@ -160,46 +160,47 @@ def resume(studio: Studio, request: Named) -> Named:
     if not (record := _record(out)):
         raise ByhandError(f"There is no run called {request.name}.")
     data = data_to_resume(studio.workspace, record.options)
-    block = studio.models.block_keyword(f"run:{request.name}")
-    studio.jobs.start(request.name, {**given(data), **block, "out": str(out), "resume": True})
+    studio.jobs.start(out, data, studio.models.block(f"run:{request.name}"), resume=True)
     return request
 
 
-def watch(studio: Studio, request: Watching) -> RunState:
-    out, job = studio.workspace.path("runs", request.name), studio.jobs.latest
-    job = job if job and job.name == request.name else None
-    running, record = bool(job and job.is_running), _record(out)
-    if job and running:
-        run = RunState(job.state, pace=job.pace, sample=job.sample)
+def watch(studio: Studio, request: WatchRequest) -> RunState:
+    """A run's state comes from its job while that runs, and then from its folder."""
+    name, id = request.name, f"run:{request.name}"
+    out, job = studio.workspace.path("runs", name), studio.jobs.latest
+    if job and job.name != name:
+        job = None
+    is_running = bool(job and job.is_running)  # asked first: a job saves, and then ends
+    record = _record(out)
+    if job and is_running:
+        run = RunState(job.state, pace=job.status, sample=job.sample)
     elif record:
-        again = studio.workspace.path("runs", studio.workspace.unused("runs", request.name))
         run = RunState(_state(record), resumable=(out / store.RESUME).exists())
-        run.command = _command(
-            record.repeat, again, studio.models.block_flag(f"run:{request.name}")
-        )
+        new_name = studio.workspace.unused("runs", name)
+        run.command = _command(studio, record.repeat, studio.models.block(id), new_name)
     elif job:
         run = RunState("failed" if job.error else "stopped")
     else:
-        raise ByhandError(f"There is no run called {request.name}.")
+        raise ByhandError(f"There is no run called {name}.")
     if job:
         run.curve, run.notes = job.curve, [_without_folder(studio, x) for x in job.notes]
         run.error = job.error and _without_folder(studio, job.error)
 
-    if job and running and (report := job.report):
+    if job and is_running and (report := job.report):
         run.version = f"{len(report.metrics)} validations"
         run.report = None if run.version == request.version else report
     elif record:
-        run.version = str(studio.models.version(f"run:{request.name}"))
-        run.report = None if run.version == request.version else _report(studio, request.name)
+        run.version = str(studio.models.version(id))
+        run.report = None if run.version == request.version else _report(studio, name)
     return run
 
 
-def saved_report(studio: Studio, request: Compared) -> Download:
+def saved_report(studio: Studio, request: ReportRequest) -> Download:
     report = Report([_report(studio, name) for name in request.names[: MOST_RUNS + 1]])
     return Download(f"{request.names[0]}-report.html", report.html())
 
 
-class Listener(Observer):
+class NoteTaker(Observer):
     def __init__(self) -> None:
         self.notes: list[str] = []
 
@@ -217,9 +218,9 @@ def _add_table(found: Preview, options: TrainOptions) -> None:
         found.has_header = table.has_header
 
 
-def _command(options: TrainOptions, out: Path, block: list[str]) -> str:
-    flags = [*as_flags(options), *block]
-    return shell_command(["byhand", "train", *options.data, *flags, "--out", out])
+def _command(studio: Studio, options: TrainOptions, block: type[Block], name: str) -> str:
+    out = studio.workspace.path("runs", name)
+    return train_command(options, *store.block_flag(block), "--out", out)
 
 
 def _report(studio: Studio, name: str) -> RunReport:

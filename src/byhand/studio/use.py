@@ -26,7 +26,6 @@ from byhand.generation.sampling import Draw
 from byhand.settings import Count, NonNegative, Whole, as_flags, given, narrowed, option, parse
 from byhand.studio.shell import sample_inputs
 from byhand.studio.state import Download, ModelRequest, Studio
-from byhand.ui.text import shell_command
 
 MOST_TOKENS, WIDEST_BEAM = 2000, 20
 
@@ -135,7 +134,7 @@ def write(studio: Studio, request: Writing) -> Iterator[Begun | Token]:
         options = replace(options, seed=secrets.randbelow(10_000))
     texts = [x.content for x in request.messages] or [request.prompt]
     flags = as_flags(replace(options, chat=True) if request.messages else options)
-    command = _command(studio, "generate", request.model, texts[0], flags)
+    command = studio.models.command("generate", request.model, texts, flags)
     yield Begun(options.seed, command if len(texts) == 1 else None)
 
     for n, choice in enumerate(choices.sampled(model.predictor, prompt, options)):
@@ -162,7 +161,9 @@ def translate(studio: Studio, request: Translating) -> Iterator[Begun | Sentence
     model, search = studio.models.get(request.model), Search(request.beam, request.length_penalty)
     if not model.translates or model.saved.task:
         raise ByhandError("This model is not a translator.")
-    yield Begun(None, _command(studio, "translate", request.model, request.text, as_flags(request)))
+    yield Begun(
+        None, studio.models.command("translate", request.model, [request.text], as_flags(request))
+    )
     for line in request.text.split("\n"):
         for found in choices.translated(model.predictor, line, search):
             yield _sentence(model, found)
@@ -174,7 +175,7 @@ def answer(studio: Studio, request: Asking) -> Iterator[Begun | Sentence]:
         raise ByhandError("This model was not trained on a task.")
     search = Search(beam=1, may_be_empty=True)
     found = choices.searched(model.predictor, text, model.predictor.prompt(text), search)
-    yield Begun(None, _command(studio, "generate", request.model, text, []))
+    yield Begun(None, studio.models.command("generate", request.model, [text]))
     yield replace(
         _sentence(model, found),
         spelt=task.spell(text),
@@ -185,14 +186,8 @@ def answer(studio: Studio, request: Asking) -> Iterator[Begun | Sentence]:
 
 def label(studio: Studio, request: Asking) -> Iterator[Begun | Labelled]:
     model, text, notes = studio.models.get(request.model).predictor, request.text, list[str]()
-    yield Begun(None, _command(studio, "classify", request.model, text, []))
+    yield Begun(None, studio.models.command("classify", request.model, [text]))
     yield Labelled(text, classify(model, [text], notes.append)[0], notes)
-
-
-def _command(studio: Studio, verb: str, model: str, text: str, flags: list[str]) -> str:
-    flags = [*flags, *studio.models.block_flag(model)]
-    words = [*flags, "--", text] if text.startswith("-") else [text, *flags]
-    return shell_command(["byhand", verb, studio.models.argument(model), *words])
 
 
 def _sentence(model: Model, found: Searched) -> Sentence:

@@ -20,41 +20,26 @@ import msgspec
 from byhand.api.train import train
 from byhand.errors import ByhandError
 from byhand.training.loop import Loop
-from byhand.ui.progress import Lines
+from byhand.ui.progress import Display, Status
 from byhand.ui.web.report import RunReport
-
-FRAME_EVERY = 0.25  # seconds
-
-
-@dataclass
-class Pace:
-    step: int
-    steps: int  # an estimate, until it is `fixed`
-    fixed: bool
-    tokens: int
-    seconds: float
-    seconds_left: float
-    tokens_per_second: float
-    batch_loss: float  # the mean since the last update
 
 
 @dataclass
 class Update:
     note: str | None = None
-    pace: Pace | None = None
+    status: Status | None = None
     sample: str | None = None
     report: RunReport | None = None
     error: str | None = None
 
 
-class Reporter(Lines):
-    sample_every = 1.0
+class Reporter(Display):
+    frame_every, sample_every = 0.25, 1.0
 
     def __init__(self, name: str, output: int) -> None:
         self.name, self.output = name, output
         self.stopping = False
-        self.losses: list[float] = []
-        self.last_frame = self.next_report = 0.0
+        self.next_report = 0.0
         self.reported = 0  # validations
 
     def send(self, update: Update) -> None:
@@ -66,29 +51,13 @@ class Reporter(Lines):
     def note(self, message: str) -> None:
         self.send(Update(note=message.encode(errors="backslashreplace").decode()))
 
-    def validated(self, loop: Loop) -> None:
-        pass
-
     def stepped(self, loop: Loop) -> None:
         if self.stopping:
             loop.signal = signal.SIGINT
-        self.losses.append(loop.loss)
-        if time.monotonic() - self.last_frame < FRAME_EVERY:
-            return
-        progress, seconds = loop.progress, loop.clock.spent()
-        pace = Pace(
-            step=progress.step,
-            steps=self.steps(loop),
-            fixed=progress.steps_fixed,
-            tokens=progress.tokens,
-            seconds=seconds,
-            seconds_left=self.seconds_left(loop),
-            tokens_per_second=(progress.tokens - self.start[0])
-            / max(seconds - self.start[1], 1e-6),
-            batch_loss=sum(self.losses) / len(self.losses),
-        )
-        self.send(Update(pace=pace, sample=self.sample(loop), report=self.report(loop)))
-        self.losses, self.last_frame = [], time.monotonic()
+        super().stepped(loop)
+
+    def show(self, loop: Loop, status: Status) -> None:
+        self.send(Update(status=status, sample=self.sample(loop), report=self.report(loop)))
 
     def report(self, loop: Loop) -> RunReport | None:
         """If there has been a validation since the last one."""

@@ -62,6 +62,26 @@ class RunRecord:
     data: DataSummary
     progress: Progress = field(default_factory=Progress)
 
+    @property
+    def epochs(self) -> float:
+        return self.progress.tokens / max(self.data.tokens, 1)
+
+    @property
+    def is_validated(self) -> bool:
+        return self.data.held_back_tokens > 0 and self.progress.best_loss is not None
+
+    @property
+    def is_short_of_time(self) -> bool:
+        return self.options.time is not None and self.progress.step < 10
+
+    @property
+    def loss_per_character(self) -> float | None:
+        """Of the best model, on the validation set."""
+        loss, data = self.progress.best_loss, self.data
+        if loss is None or not data.held_back_tokens:
+            return None
+        return loss * data.held_back_tokens / max(data.held_back_characters, 1)
+
     def to_json(self) -> Json:
         return {
             "job": given(self.options),

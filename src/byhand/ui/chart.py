@@ -22,10 +22,11 @@ def chart(curves: list[Curve], steps: int, width: int, height: int, per_cent: bo
     points = np.array([point for curve in curves for point in curve.points])
     # The first fall is steep. Letting it run off the top leaves room for the rest.
     low, high = points[:, 1].min(), points[points[:, 0] >= 0.03 * points[:, 0].max(), 1].max()
-    low, high = (0, 100) if per_cent else (low, max(high, low + 0.01))
-    tick, figure, title = (
-        ("{:.0f}%", "{:.1f}%", "right") if per_cent else ("{:.2f}", "{:.3f}", "loss")
-    )
+    high = max(high, low + 0.01)
+    tick, figure, title = "{:.2f}", "{:.3f}", "loss"
+    if per_cent:
+        low, high = 0, 100
+        tick, figure, title = "{:.0f}%", "{:.1f}%", "right"
     cells, owners = np.zeros((height, columns), int), np.zeros((height, columns), int)
     for index, curve in enumerate(curves):
         along, losses = np.array(curve.points).T

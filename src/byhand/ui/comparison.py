@@ -4,7 +4,7 @@ import html
 import math
 import statistics
 from dataclasses import asdict, dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from byhand.store.folder import Json
 from byhand.ui.progress import SCORES
@@ -56,6 +56,10 @@ class Summary:
     change: float | None  # from the first variant's loss, seed by seed
     margin: float | None  # of that change: half of its 95% confidence interval
     scores: dict[str, float]
+
+    @property
+    def is_significant(self) -> bool:
+        return self.margin is not None and abs(self.change or 0) > self.margin
 
 
 @dataclass(repr=False)
@@ -121,41 +125,37 @@ class Comparison:
         return [name for name, x in times.items() if abs(x - first) > UNEQUAL * first]
 
     def as_json(self) -> Json:
-        found = {"steps": self.equal_steps, "time": self.equal_time}
-        means = {f"equal_{x}": {name: asdict(y) for name, y in found[x].items()} for x in found}
-        return means | {"failures": self.failures, "mistimed": self.mistimed} | asdict(self)
+        return {
+            "equal_steps": {name: asdict(x) for name, x in self.equal_steps.items()},
+            "equal_time": {name: asdict(x) for name, x in self.equal_time.items()},
+            "failures": self.failures,
+            "mistimed": self.mistimed,
+            **asdict(self),
+        }
 
     def tables(self) -> dict[str, list[list[str]]]:
         """By their titles."""
-        tables = {}
-        for budget, found in {"steps": self.equal_steps, "time": self.equal_time}.items():
-            if not found:
-                continue
-            scores = [
-                x for x in SCORES if x != "chrf" and all(x in y.scores for y in found.values())
+        return {f"At equal {x}": self.table(x) for x in get_args(Budget) if self.finished(x)}
+
+    def table(self, budget: Budget) -> list[list[str]]:
+        found = self.summaries(budget)
+        scores = [x for x in SCORES if x != "chrf" and all(x in y.scores for y in found.values())]
+        rows = [["", "parameters", "steps", "time", "loss", "change"]]
+        rows[0] += [SCORES[x].split()[0] for x in scores]
+        for name, x in found.items():
+            is_fair = budget == "steps" or name not in self.mistimed
+            seeds = "" if x.seeds == len(self.seeds) else f" ({x.seeds} of {len(self.seeds)})"
+            row = [
+                printable(name) + seeds,
+                f"{self.variants[name].parameters:,}",
+                f"{round(x.steps):,}",
+                f"{x.seconds:.3g} s" if x.seconds < 10 else duration(x.seconds),
+                _with_error(x.loss, x.spread),
+                _with_error(x.change, x.margin, "+")
+                + ("*" if x.is_significant and is_fair else " "),
             ]
-            rows = [["", "parameters", "steps", "time", "loss", "change"]]
-            rows[0] += [SCORES[x].split()[0] for x in scores]
-            for name, x in found.items():
-                change = _with_error(x.change, x.margin, "+")
-                is_clear = (
-                    x.change is not None and x.margin is not None and abs(x.change) > x.margin
-                )
-                is_clear &= budget == "steps" or name not in self.mistimed
-                seeds = "" if x.seeds == len(self.seeds) else f" ({x.seeds} of {len(self.seeds)})"
-                sizes = self.variants[name].parameters, round(x.steps)
-                rows.append(
-                    [
-                        printable(name) + seeds,
-                        *(f"{size:,}" for size in sizes),
-                        f"{x.seconds:.3g} s" if x.seconds < 10 else duration(x.seconds),
-                        _with_error(x.loss, x.spread),
-                        change + ("*" if is_clear else " "),
-                        *(SCORES[score].format(x.scores[score]).split()[1] for score in scores),
-                    ]
-                )
-            tables[f"At equal {budget}"] = rows
-        return tables
+            rows.append(row + [SCORES[y].format(x.scores[y]).split()[1] for y in scores])
+        return rows
 
     def notes(self) -> list[str]:
         data = "validation set" if self.validated else "training data, for want of a validation set"

@@ -12,12 +12,12 @@ def observer_for_this_place(wanted: bool, at_least: float = 0.0) -> Observer:
         return Observer()
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if hasattr(shell, "kernel"):
-        from byhand.ui.live import NotebookView
+        from byhand.ui.live import NotebookDisplay
 
-        return NotebookView(at_least)
+        return NotebookDisplay(at_least)
     if sys.stderr.isatty():
-        from byhand.ui.live import TerminalView
+        from byhand.ui.live import TerminalDisplay
 
-        if (view := TerminalView(at_least)).console.is_interactive:
-            return view
+        if (display := TerminalDisplay(at_least)).console.is_interactive:
+            return display
     return Lines()

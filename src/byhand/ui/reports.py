@@ -3,27 +3,32 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
 
 from byhand.data.datasets.base import Results
 from byhand.data.datasets.task import verdict
 from byhand.options import TrainOptions
 from byhand.settings import as_flags
 from byhand.store.folder import SavedModel, block_flag
-from byhand.training.record import RunRecord
+from byhand.training.record import Reply, RunRecord
 from byhand.training.run import Run
+from byhand.ui.progress import UNITS
 from byhand.ui.text import duration, shell_command, wrapped
 
 MATRIX_LABELS = 8
+LISTED = 20  # files or examples of a dry run
+
+
+def train_command(options: TrainOptions, *more: object) -> str:
+    return shell_command(["byhand", "train", *options.data, *as_flags(options), *more])
 
 
 def plan(run: Run) -> Results:
-    """What a run has read and chosen, before its first step."""
-    dataset, record, config = run.dataset, run.record, run.saved.config
-    # In a timed run, the clock sets the steps.
-    timed = replace(record.repeat, time=record.options.time, steps=None)
+    """What a run has read and chosen, before its first step, as `--dry-run --json` prints it."""
+    dataset, record, options = run.dataset, run.record, run.record.repeat
+    if record.options.time:  # the clock will set the steps
+        options = replace(options, time=record.options.time, steps=None)
     return {
         "kind": dataset.kind,
         "files": list(dataset.files),
@@ -33,121 +38,121 @@ def plan(run: Run) -> Results:
         "tokens": record.data.tokens,
         "validation_tokens": record.data.held_back_tokens,
         "parameters": run.saved.weights.size,
-        "architecture": asdict(config),
-        "command": _command(timed if record.options.time else record.repeat, run.saved),
+        "architecture": asdict(run.saved.config),
+        "command": train_command(options, *block_flag(run.saved.block)),
     }
 
 
 def described_plan(plan: Results) -> str:
-    def listed(title: str, lines: list[str]) -> list[str]:
-        more = [f"and {len(lines) - 20:,} more"] if len(lines) > 20 else []
-        return ["\n  ".join([title, *lines[:20], *more])] if lines else []
-
-    learned = {"labels": "labels", "chat": "tokens of replies"}.get(plan["kind"], "tokens")
-    shape = "{layers} × {width}, context {context}, a vocabulary of {vocabulary:,}".format(
-        **plan["architecture"]
+    lists = {
+        "Read:": plan["files"],
+        "Left out:": [f"{path}: {why}" for path, why in plan["reasons"].items()],
+        f"The data is of the kind {plan['kind']}. It begins:": list(map(repr, plan["preview"])),
+    }
+    paragraphs = []
+    for title, lines in lists.items():
+        if len(lines) > LISTED:
+            lines = [*lines[:LISTED], f"and {len(lines) - LISTED:,} more"]
+        if lines:
+            paragraphs.append("\n  ".join([title, *lines]))
+    shape = "{layers} × {width}, context {context}, a vocabulary of {vocabulary:,}"
+    sizes = (
+        f"{plan['tokens']:,} {UNITS.get(plan['kind'], 'tokens')} to train on, "
+        f"and {plan['validation_tokens']:,} to validate.\n"
+        f"{plan['parameters']:,} parameters: {shape.format(**plan['architecture'])}."
     )
-    return "\n\n".join(
-        [
-            *listed("Read:", plan["files"]),
-            *listed("Left out:", [f"{path}: {why}" for path, why in plan["reasons"].items()]),
-            *listed(
-                f"The data is of the kind {plan['kind']}. It begins:",
-                list(map(repr, plan["preview"])),
-            ),
-            f"{plan['tokens']:,} {learned} to train on, "
-            f"and {plan['validation_tokens']:,} to validate.\n"
-            f"{plan['parameters']:,} parameters: {shape}.",
-            f"Nothing was trained. These are the choices, as flags:\n  {plan['command']}",
-        ]
-    )
+    flags = f"Nothing was trained. These are the choices, as flags:\n  {plan['command']}"
+    return "\n\n".join([*paragraphs, sizes, flags])
 
 
-def _command(options: TrainOptions, saved: SavedModel, shareable: bool = False) -> str:
-    block = [Path(x).name if shareable else x for x in block_flag(saved.block)]
-    return shell_command(["byhand", "train", *options.data, *as_flags(options), *block])
-
-
-def outcome(saved: SavedModel, shareable: bool = False) -> Results:
-    """The result of a run. If it is to be `shareable`, it names files without their folders."""
+def outcome(saved: SavedModel) -> dict[str, object]:
+    """The result of a run, as `train --json` prints it."""
     record = RunRecord.from_json(saved.training)
-    record = record.without_paths() if shareable else record
     data, progress = record.data, record.progress
-    held = data.held_back_tokens > 0 and progress.best_loss is not None
-    tuned = record.options.from_model and saved.metrics
-    per_char = data.held_back_tokens / max(data.held_back_characters, 1)
-    return {
+    found: dict[str, object] = {
         "parameters": saved.weights.size,
         "steps": progress.step,
         "tokens": progress.tokens,
-        "passes": progress.tokens / max(data.tokens, 1),
+        "passes": record.epochs,
         "seconds": progress.seconds,
         "finished": progress.finished,
-        "short_of_time": record.options.time is not None and progress.step < 10,
+        "short_of_time": record.is_short_of_time,
         "best_step": progress.best_step,
-        "held_back": held,
+        "held_back": record.is_validated,
         "loss": progress.best_loss,
-        "loss_per_char": (progress.best_loss or 0) * per_char if held else None,
+        "loss_per_char": record.loss_per_character,
         **progress.best_scores,
-        **({"replies": list(map(asdict, progress.replies))} if progress.replies else {}),
-        **({"first_loss": saved.metrics[0].get("held_back_loss")} if tuned and held else {}),
         "left_out": data.left_out,
-        "command": _command(record.repeat, saved, shareable),
+        "command": train_command(record.repeat, *block_flag(saved.block)),
     }
+    if progress.replies:
+        found["replies"] = list(map(asdict, progress.replies))
+    if first_loss := _first_loss(saved, record):
+        found["first_loss"] = first_loss
+    return found
 
 
-def summary(result: Results) -> str:
-    repeat = f"To repeat the run, add an --out to:\n  {result['command']}"
-    return "\n".join([wrapped("\n".join(findings(result))), *_replies(result), repeat])
+def _first_loss(saved: SavedModel, record: RunRecord) -> float | None:
+    """The validation loss of the model that was fine-tuned."""
+    is_known = record.options.from_model and record.is_validated and saved.metrics
+    return saved.metrics[0].get("held_back_loss") if is_known else None
 
 
-def _replies(result: Results) -> list[str]:
-    """Before and after, on prompts that the run did not learn from, if it could spare any."""
+def summary(saved: SavedModel) -> str:
+    record = RunRecord.from_json(saved.training)
+    lines = [wrapped("\n".join(findings(saved)))]
+    if record.progress.finished and record.progress.replies:
+        title = f"On {'validation' if record.is_validated else 'training'} prompts:"
+        tables = "\n\n".join(map(_before_and_after, record.progress.replies))
+        lines.append(f"\n{title}\n{tables}\n")
+    command = train_command(record.repeat, *block_flag(saved.block))
+    return "\n".join([*lines, f"To repeat the run, add an --out to:\n  {command}"])
 
-    def short(text: str) -> str:
+
+def _before_and_after(reply: Reply) -> str:
+    rows = []
+    for name, text in asdict(reply).items():
         line = " ".join(text.split()) or "(nothing)"
-        return line if len(line) <= 88 else line[:87] + "…"
-
-    shown = result.get("replies", []) if result["finished"] else []
-    tables = [columns([(f"  {name}", short(x)) for name, x in row.items()]) for row in shown]
-    title = f"On {'validation' if result['held_back'] else 'training'} prompts:"
-    return [f"\n{title}\n" + "\n\n".join(tables) + "\n"] if tables else []
+        rows.append((f"  {name}", line if len(line) <= 88 else line[:87] + "…"))
+    return columns(rows)
 
 
-def findings(result: Results) -> list[str]:
-    epochs = f"{result['passes']:,.{2 if result['passes'] < 10 else 0}f} epochs"
-    lines = [f"Trained to step {result['steps']:,} in {duration(result['seconds'])}: {epochs}."]
-    if not result["finished"]:
+def findings(saved: SavedModel) -> list[str]:
+    record = RunRecord.from_json(saved.training)
+    progress, scores = record.progress, record.progress.best_scores
+    epochs = f"{record.epochs:,.{2 if record.epochs < 10 else 0}f} epochs"
+    lines = [f"Trained to step {progress.step:,} in {duration(progress.seconds)}: {epochs}."]
+    if not progress.finished:
         lines.append("The run was stopped early. --resume goes on with it.")
-    elif result["short_of_time"]:
+    elif record.is_short_of_time:
         lines.append("Starting and validating took most of the time. Give it more --time.")
-    kept = f"Kept the model of step {result['best_step']:,}"
-    if "seen_accuracy" in result:
-        seen, unseen = result["seen_accuracy"], result["unseen_accuracy"]
+    kept = f"Kept the model of step {progress.best_step:,}"
+    if "seen_accuracy" in scores:
+        seen, unseen = scores["seen_accuracy"], scores["unseen_accuracy"]
         lines.append(
             f"{kept}: right on {seen:.1%} of seen examples, and {unseen:.1%} of the unseen ones "
             "in the validation set."
         )
         return [*lines, verdict(seen, unseen)]
-    if "accuracy" in result:
-        where = "validation set" if result["held_back"] else "training data"
-        lines.append(f"{kept}, the best on the {where}: right on {result['accuracy']:.1%} of it.")
-    elif result["held_back"]:
-        losses = f"{result['loss']:.4f} a token, {result['loss_per_char']:.4f} a character"
+    if "accuracy" in scores:
+        where = "validation set" if record.is_validated else "training data"
+        lines.append(f"{kept}, the best on the {where}: right on {scores['accuracy']:.1%} of it.")
+    elif record.is_validated:
+        losses = f"{progress.best_loss:.4f} a token, {record.loss_per_character:.4f} a character"
         lines.append(f"{kept}, the best on the validation set.\nIts loss there is {losses}.")
-        if result.get("first_loss"):
-            lines[-1] += f" At the start it was {result['first_loss']:.4f} a token."
+        if first_loss := _first_loss(saved, record):
+            lines[-1] += f" At the start it was {first_loss:.4f} a token."
     else:
-        lines.append(f"{kept}, the best on the training text: loss {result['loss']:.4f}.")
-    if "bleu" in result:
+        lines.append(f"{kept}, the best on the training text: loss {progress.best_loss:.4f}.")
+    if "bleu" in scores:
         lines.append(
-            f"Its greedy translations score BLEU {result['bleu']:.1f}, chrF {result['chrf']:.1f}."
+            f"Its greedy translations score BLEU {scores['bleu']:.1f}, chrF {scores['chrf']:.1f}."
         )
-    if result["left_out"]:
-        lines.append(f"Pairs left out for being longer than --context: {result['left_out']:,}.")
-    if result["best_step"] == 0 and result["finished"]:
+    if left_out := record.data.left_out:
+        lines.append(f"Pairs left out for being longer than --context: {left_out:,}.")
+    if progress.best_step == 0 and progress.finished:
         lines.append("No step improved on the starting weights. Try a lower --lr, or more text.")
-    elif result["held_back"] and result["best_step"] < 0.9 * result["steps"]:
+    elif record.is_validated and progress.best_step < 0.9 * progress.step:
         lines.append("Later steps overfitted. More text would help most, then more --dropout.")
     return lines
 
@@ -267,15 +272,19 @@ def description(info: Results, saved: SavedModel) -> str:
             + (f"\nIt is a LoRA adapter on {saved.base.id}." if saved.base else ""),
             columns(settings),
             columns(table, right_from=1),
-            summary(outcome(saved)) if saved.training else origin,
+            summary(saved) if saved.training else origin,
         ]
     )
 
 
-def columns(rows: list[Any], right_from: int = 99) -> str:
+def columns(rows: Sequence[Sequence[str]], right_from: int = 99) -> str:
+    """A table. Columns are aligned to the left, and from `right_from` on to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligned = (
-        [f"{cell:{'>' if i >= right_from else '<'}{widths[i]}}" for i, cell in enumerate(row)]
-        for row in rows
-    )
-    return "\n".join("  ".join(cells).rstrip() for cells in aligned)
+    lines = []
+    for row in rows:
+        cells = [
+            cell.rjust(widths[n]) if n >= right_from else cell.ljust(widths[n])
+            for n, cell in enumerate(row)
+        ]
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)

@@ -11,7 +11,7 @@ import numpy as np
 from byhand.data.corpus import counted
 from byhand.errors import ByhandError
 from byhand.explain.request import base_name
-from byhand.store.folder import Json, SavedModel
+from byhand.store.folder import Json, SavedModel, block_flag
 from byhand.store.guard import Guard
 from byhand.training.record import RunRecord
 from byhand.ui import reports
@@ -40,10 +40,11 @@ class RunReport:
     def of(cls, name: str, saved: SavedModel) -> "RunReport":
         if not (saved.training and saved.metrics):
             raise ByhandError(f"{name} has no record of training. Train it first.")
-        config, data = saved.config, RunRecord.from_json(saved.training).data
-        outcome = reports.outcome(saved, shareable=True)
+        record = RunRecord.from_json(saved.training).without_paths()
+        config, data = saved.config, record.data
+        block = [Path(word).name for word in block_flag(saved.block)]
         try:
-            snapshots = _steadied(saved.snapshots)
+            snapshots = _aligned(saved.snapshots)
             if any(saved.metrics[x["number"]]["step"] != x["step"] for x in snapshots):
                 raise KeyError("step")
         except (LookupError, TypeError, np.linalg.LinAlgError) as error:
@@ -54,13 +55,13 @@ class RunReport:
         return cls(
             name=base_name(name),
             facts=[
-                f"{outcome['parameters']:,} parameters: {layers}, {config.width} wide.",
-                *reports.findings(outcome),
+                f"{saved.weights.size:,} parameters: {layers}, {config.width} wide.",
+                *reports.findings(saved),
             ],
-            command=outcome["command"],
+            command=reports.train_command(record.repeat, *block),
             metrics=saved.metrics,
             snapshots=snapshots,
-            best_step=outcome["best_step"],
+            best_step=record.progress.best_step,
             vocabulary=config.vocabulary,
             vocabulary_key=zlib.crc32(ascii(sorted(saved.tokenizer.ids)).encode()),
             data_key=zlib.crc32(f"{data.digest} {data.held_back_characters}".encode()),
@@ -101,9 +102,9 @@ def check_report_path(out: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _steadied(snapshots: list[Json]) -> list[Json]:
+def _aligned(snapshots: list[Json]) -> list[Json]:
     """Turn or mirror each map of the embeddings to match the next, so that they move smoothly."""
-    steadied, later = [], None
+    aligned, later = [], None
     for snapshot in snapshots[::-1]:
         tokens = snapshot["embeddings"]["tokens"]
         points = np.array([[token["x"], token["y"]] for token in tokens])
@@ -113,6 +114,6 @@ def _steadied(snapshots: list[Json]) -> list[Json]:
         moved = [
             t | {"x": x, "y": y} for t, (x, y) in zip(tokens, points.round(4).tolist(), strict=True)
         ]
-        steadied.append(snapshot | {"embeddings": snapshot["embeddings"] | {"tokens": moved}})
+        aligned.append(snapshot | {"embeddings": snapshot["embeddings"] | {"tokens": moved}})
         later = points
-    return steadied[::-1]
+    return aligned[::-1]
