@@ -12,8 +12,8 @@ from pages import CONTRAST, cell, check_links, settled
 from playwright.sync_api import expect
 
 import byhand
+from byhand.explain.trace.attribution import attributions, residual_stream
 from byhand.explain.trace.notation import figure
-from byhand.explain.trace.votes import ballot, votes
 from byhand.model.layers import Layer
 from byhand.model.transformer import Block
 
@@ -318,7 +318,7 @@ def test_the_page_recomputes_what_the_engine_does(seed, opened):
         lens, tally = page.evaluate(WITH_SCENE % "[scene.lens(1), scene.tally(1, 0)]", edits)
         best = [layer[1].max() for layer in trace.lens().values()]
         assert [layer[0]["chance"] for layer in lens] == pytest.approx(best, abs=tolerance)
-        expected = votes(ballot(trace.record), 1, 0, tally["rival"]["id"])
+        expected = attributions(residual_stream(trace.record), 1, 0, tally["rival"]["id"])
         assert tally["votes"] == pytest.approx(expected, abs=tolerance)
         for parameter, array in model.weights.items():
             array[...] = trace[f"update.{parameter}"].reshape(array.shape)

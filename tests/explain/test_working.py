@@ -8,7 +8,7 @@ from cases import random_model, value_of
 
 import byhand
 from byhand.explain.render import abridge
-from byhand.explain.trace.votes import ballot, votes
+from byhand.explain.trace.attribution import attributions, residual_stream
 
 
 def test_rounding_prints_no_false_line(confident):
@@ -56,20 +56,20 @@ def test_the_heading_gives_the_real_prediction_and_any_caution():
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_vote_is_what_the_logits_lose_when_only_that_part_is_left_out(seed):
-    """Run the engine with one voter zeroed, and the others and the norms' divisors held."""
+    """Run the engine with one component zeroed, and the others and the norms' divisors held."""
     model, text, target = random_model(seed, layers=2)
     trace = model.explain(text, target)
-    counted, row = ballot(trace.record), len(trace["logits"]) - 1
-    found = votes(counted, row, 1, 0)
-    heads = [x for x in counted.voters if x.head is not None]
+    stream, row = residual_stream(trace.record), len(trace["logits"]) - 1
+    found = attributions(stream, row, 1, 0)
+    heads = [x for x in stream.components if x.head is not None]
     assert len(heads) == 2 * model.config.heads * (1 + model.translates)
     divisors = [name for name in trace if name.endswith((".deviation", ".root"))]
-    held = {name: trace[name] for name in [*divisors, *(x.step.name for x in counted.voters)]}
-    for voter, vote in list(zip(counted.voters, found, strict=True))[::2]:
-        silenced = held[voter.step.name].copy()
-        silenced[:, voter.columns] = 0
+    held = {name: trace[name] for name in [*divisors, *(x.step.name for x in stream.components)]}
+    for component, vote in list(zip(stream.components, found, strict=True))[::2]:
+        silenced = held[component.step.name].copy()
+        silenced[:, component.columns] = 0
         logits = model.explain(
-            text, trace.record.setup.target, replace=held | {voter.step.name: silenced}
+            text, trace.record.setup.target, replace=held | {component.step.name: silenced}
         )["logits"]
         lost = (trace["logits"] - logits)[row]
         assert vote == pytest.approx(lost[1] - lost[0], abs=1e-9)

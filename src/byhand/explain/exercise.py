@@ -1,7 +1,7 @@
 """An exercise: the steps to work out, the numbers that are given for them, and the key."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from byhand.engines.plain.softmax import is_masked
 from byhand.errors import ByhandError
 from byhand.explain.trace.recompute import Recorded, compute, largest
 from byhand.explain.trace.step import Record, Step
-from byhand.explain.trace.traced import Known, Rearranged, Traced
+from byhand.explain.trace.traced import Known, Rearranged
 
 # The names of a workbook's ranges, by which `check` finds its way after it has been filled in.
 SETUP, STUDENT, STEP, ANSWER = "setup", "student", "step.", "answer."
@@ -118,7 +118,7 @@ def with_operands(record: Record, chosen: Sequence[Step]) -> list[Step]:
 
 def needed_for(record: Record, step: Step) -> list[Step]:
     """Its operands, and the labels if its equation speaks of them."""
-    if "labels" in record and any("label" in name for name, _ in _terms(step.source)):
+    if "labels" in record and any("label" in term.name for term in _named_terms(step)):
         return [*step.operands, record["labels"]]
     return step.operands
 
@@ -132,19 +132,15 @@ def decimals_for(values: Array, decimals: int) -> int:
 
 def constants_of(step: Step) -> str:
     """The values of the symbols in a step's equation, such as `learning_rate = 0.1`."""
-    stated = {
-        name: ", ".join(f"{x:.6g}" for x in term.value.ravel())
-        for name, term in _terms(step.source)
-        if isinstance(term, Known) and term.value.size == max(term.shape, default=1)
-    }
-    return "; ".join(f"{name} = {value}" for name, value in stated.items() if "one_hot" not in name)
+    stated = {}
+    for term in _named_terms(step):
+        is_vector = term.size == max(term.shape, default=1)
+        if isinstance(term, Known) and is_vector and "one_hot" not in term.name:
+            stated[term.name] = ", ".join(f"{x:.6g}" for x in term.value.ravel())
+    return "; ".join(f"{name} = {value}" for name, value in stated.items())
 
 
-def _terms(node: Traced | None) -> Iterator[tuple[str, Traced]]:
-    """The parts of an equation that have a name, and are not steps."""
-    if isinstance(node, Known | Rearranged) and node.name:
-        yield node.name, node
-    for part in vars(node).values() if node is not None else ():
-        for operand in part if isinstance(part, list) else [part]:
-            if isinstance(operand, Traced):
-                yield from _terms(operand)
+def _named_terms(step: Step) -> list[Known | Rearranged]:
+    """The parts of its equation that an op has named with `term`, and that are not steps."""
+    nodes = () if step.source is None else step.source.nodes()
+    return [node for node in nodes if isinstance(node, Known | Rearranged) and node.name]

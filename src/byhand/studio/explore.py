@@ -19,9 +19,9 @@ from byhand.errors import ByhandError
 from byhand.explain.render.abridge import Selection, some
 from byhand.explain.render.table import cautions
 from byhand.explain.request import Setup, record_of
+from byhand.explain.trace.attribution import ResidualStream, residual_stream
 from byhand.explain.trace.chain import chain_of
 from byhand.explain.trace.step import Record, Step
-from byhand.explain.trace.votes import Ballot, ballot
 from byhand.explain.trace.weights import SMALL_MODEL, row_blocks
 from byhand.settings import Whole
 from byhand.studio.poke import Action, Assignment, Edit, Edited, Editor, actions_of
@@ -60,8 +60,8 @@ class View:
     before: Record | None  # the same tokens, in the model without edits
 
     @cached_property
-    def ballot(self) -> Ballot:
-        return ballot(self.record)
+    def stream(self) -> ResidualStream:
+        return residual_stream(self.record)
 
     def step(self, name: str) -> Step:
         if name not in self.record:
@@ -321,8 +321,8 @@ def lens(studio: Studio, request: Position) -> list[list[Json]]:
 def votes(studio: Studio, request: Position) -> Json:
     with _viewing(studio, request.scene) as view:
         _check_position(view, request)
-        counted = pictures.tally(view.record, view.ballot, request.position, request.token)
-        return counted | pictures.voters(view.record, view.ballot)
+        counted = pictures.tally(view.record, view.stream, request.position, request.token)
+        return counted | pictures.voters(view.record, view.stream)
 
 
 def tables(studio: Studio, request: About) -> Json:

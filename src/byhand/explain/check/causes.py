@@ -4,7 +4,7 @@ No rule here is about a layer. Each changes a number's digits, or a node of a fo
 named only if it gives the person's numbers.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -12,7 +12,16 @@ import numpy as np
 
 from byhand.arrays import Array
 from byhand.engines.plain.softmax import MASKED, is_masked
-from byhand.explain.trace.formula import Apply, Cell, Fold, Formula, Number, Pick, cells_in
+from byhand.explain.trace.formula import (
+    Apply,
+    Cell,
+    Fold,
+    Formula,
+    Number,
+    Pick,
+    cells_in,
+    with_operands,
+)
 from byhand.explain.trace.notation import figure
 from byhand.explain.trace.recompute import Values, largest, recomputed
 from byhand.explain.trace.step import Step
@@ -143,10 +152,10 @@ def _methods(chain: list[Step], later: Sequence[Step]) -> Iterator[Rewriting]:
         yield from (x for x in _down_the_columns(step) if not x.formulas.keys().isdisjoint(chain))
     for step, formula in nearest:
         alike = [(s, f) for s, f in nearest if s.kind == step.kind != "gradient"]
-        for number, (cause, changed) in enumerate(_changes(formula, _misremembered)):
+        for number, (cause, changed) in enumerate(_changes(formula)):
             yield Rewriting(f"{cause}, in {step.name}.", {step: changed})
             if len(alike) > 1 and step is alike[0][0]:  # a habit shows in every head and layer
-                each = {s: list(_changes(f, _misremembered))[number:][:1] for s, f in alike}
+                each = {s: list(_changes(f))[number:][:1] for s, f in alike}
                 formulas = {s: found[0][1] for s, found in each.items() if found}
                 yield Rewriting(f"{cause}, in {step.name} and the steps like it.", formulas)
     for step, formula in nearest:
@@ -176,14 +185,13 @@ def _operands(chain: list[Step], earlier: list[Step]) -> Iterator[Rewriting]:
 Change = Iterator[tuple[str, Formula]]
 
 
-def _changes(formula: Formula, rule: Callable[[Formula], Change]) -> Change:
-    """The formula with the rule applied to one node, for each node in turn."""
-    yield from rule(formula)
-    if isinstance(formula, Apply | Pick | Fold):
-        for n, operand in enumerate(formula.operands):
-            for cause, changed in _changes(operand, rule):
-                operands = (*formula.operands[:n], changed, *formula.operands[n + 1 :])
-                yield cause, replace(formula, operands=operands)  # type: ignore[arg-type]
+def _changes(formula: Formula) -> Change:
+    """The formula with a usual mistake at one node, for each node in turn."""
+    yield from _misremembered(formula)
+    operands = formula.operands
+    for n, operand in enumerate(operands):
+        for cause, changed in _changes(operand):
+            yield cause, with_operands(formula, (*operands[:n], changed, *operands[n + 1 :]))
 
 
 def _misremembered(node: Formula) -> Change:
@@ -197,9 +205,9 @@ def _misremembered(node: Formula) -> Change:
                 changed = Apply("divide", (total, Number(count - 1)))
                 yield f"{cause}: the sum is divided by n − 1 and not n", changed
             yield "Missing division: the sum is not divided by the count", total
-        case Apply("multiply" | "divide", (kept, factor)) if not any(cells_in(factor)):
+        case Apply("multiply" | "divide", (kept, factor)) if not cells_in(factor):
             yield "Missing scale: the constant factor is left out", kept
-        case Apply("multiply", (factor, kept)) if not any(cells_in(factor)):
+        case Apply("multiply", (factor, kept)) if not cells_in(factor):
             yield "Missing scale: the constant factor is left out", kept
         case Apply("add" | "subtract" | "multiply" | "divide" as function, (left, right)):
             for kept, lost in ((left, right), (right, left)):
@@ -220,13 +228,13 @@ def _misremembered(node: Formula) -> Change:
             sine = Apply("sin", (Apply("radians", (first,)),))
             cosine = Apply("cos", (Apply("radians", (second,)),))
             yield "Degrees: the angles are in radians", Pick(which, (sine, cosine))
-        case Apply("power", (kept, _)) if not any(cells_in(kept)):
+        case Apply("power", (kept, _)) if not cells_in(kept):
             yield "Wrong scale: the constant, or its square root, is not the right one", kept
         case Fold("sum", (Apply("multiply", (Cell() as left, Cell() as right)),), counts):
             yield from _wrong_products(left, right, counts)
         case Apply("where", (_, kept, _)):
             yield "Missing condition: every cell is let through", kept
-        case Apply(function, (kept, *rest)) if not any(any(cells_in(x)) for x in rest):
+        case Apply(function, (kept, *rest)) if not any(map(cells_in, rest)):
             yield f"Missing {IN_WORDS.get(function, function)}", kept
 
 
@@ -264,7 +272,6 @@ def _down_the_columns(step: Step) -> Iterator[Rewriting]:
 def _reading(formula: Formula, old: Step, new: Step, turned: bool = False) -> Formula:
     """The formula, reading another step in place of one of its operands."""
     if isinstance(formula, Cell) and formula.step is old:
-        return Cell(new, *(formula.rows, formula.columns)[:: -1 if turned else 1])
-    if isinstance(formula, Number | Cell):
-        return formula
-    return replace(formula, operands=tuple(_reading(x, old, new, turned) for x in formula.operands))  # type: ignore[arg-type]
+        rows, columns = formula.rows, formula.columns
+        return Cell(new, columns, rows) if turned else Cell(new, rows, columns)
+    return with_operands(formula, (_reading(x, old, new, turned) for x in formula.operands))

@@ -5,7 +5,7 @@ and their results mark out what is right.
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -13,7 +13,17 @@ import numpy as np
 from byhand.arrays import Array
 from byhand.engines.plain.softmax import is_masked
 from byhand.explain.check.precision import Precision
-from byhand.explain.trace.formula import Apply, Cell, Fold, Formula, Number, cells_in, evaluate
+from byhand.explain.trace.formula import (
+    Apply,
+    Cell,
+    Fold,
+    Formula,
+    Number,
+    cells_in,
+    evaluate,
+    nodes_in,
+    with_operands,
+)
 from byhand.explain.trace.recompute import Values, compute, largest, shaped
 from byhand.explain.trace.step import Step
 
@@ -92,11 +102,11 @@ class Panel:
         def value_of(node: Formula, axes: int, is_result: bool = False) -> Array:
             if isinstance(node, Cell):
                 return values[node.step][..., node.rows, node.columns]
-            if isinstance(node, Number) or not any(cells_in(node)):
+            if not cells_in(node):
                 return np.asarray(evaluate(node))
             inner = axes + isinstance(node, Fold)
             operands = tuple(Number(value_of(x, inner)) for x in node.operands)
-            found: Array = evaluate(replace(node, operands=operands))  # type: ignore[arg-type]
+            found: Array = evaluate(with_operands(node, operands))
             if isinstance(node, Fold) and node.function == "sum" and not precision.is_fixed:
                 found = found + self.drift(operands[0].values, node.counts, precision, axes)
             if is_result or not isinstance(node, Apply | Fold) or found.dtype != float:
@@ -150,12 +160,10 @@ class Panel:
 
 
 def _delicate_cells(formula: Formula) -> Iterator[Cell]:
-    match formula:
-        case Apply("log" | "sqrt", (operand,)) | Apply("divide", (_, operand)):
-            yield from cells_in(operand)
-    if not isinstance(formula, Number | Cell):
-        for operand in formula.operands:
-            yield from _delicate_cells(operand)
+    for node in nodes_in(formula):
+        match node:
+            case Apply("log" | "sqrt", (operand,)) | Apply("divide", (_, operand)):
+                yield from cells_in(operand)
 
 
 @dataclass(frozen=True)
@@ -222,9 +230,10 @@ def with_rough_constants(formula: Formula, axes: int = 2) -> Formula:
     """
 
     def versions(values: Array) -> Number:
+        # 3 values of e, by 9 of any other constant
         return Number(np.broadcast_to(values, (3, 9)).reshape(-1, *[1] * axes))
 
-    if isinstance(formula, Number | Cell) or not any(cells_in(formula)):
+    if not cells_in(formula):
         return formula
     inner = axes + isinstance(formula, Fold)
     operands = tuple(with_rough_constants(x, inner) for x in formula.operands)
@@ -233,22 +242,26 @@ def with_rough_constants(formula: Formula, axes: int = 2) -> Formula:
             logarithms = versions(np.log([[np.e], [2.72], [2.718]]))
             return Apply("exp", (Apply("multiply", (*operands, logarithms)),))
         case Apply("multiply" | "divide" as function, _):
-            for kept, constant in (
-                [operands] if function == "divide" else [operands, operands[::-1]]
-            ):
-                value = np.zeros(2) if any(cells_in(constant)) else np.asarray(evaluate(constant))
-                if (
-                    value.size == 1
-                    and 0.01 < (c := value.item()) < 100
-                    and abs(c - round(c, 6)) > 1e-9
-                ):
-                    direct = [float(f"{c:.{figures}g}") for figures in (2, 3, 4, 5)]
-                    inverse = [1 / float(f"{1 / c:.{figures}g}") for figures in (2, 3, 4)]
-                    rough = np.array([c, *direct, np.trunc(c * 100) / 100, *inverse])
-                    return Apply(function, (kept, versions(rough)))
+            left, right = operands
+            if roundings := _roundings(right):
+                return Apply(function, (left, versions(np.array(roundings))))
+            if function == "multiply" and (roundings := _roundings(left)):
+                return Apply(function, (right, versions(np.array(roundings))))
     if operands == formula.operands:
         return formula
-    return replace(formula, operands=operands)  # type: ignore[arg-type]
+    return with_operands(formula, operands)
+
+
+def _roundings(formula: Formula) -> list[float]:
+    """A constant such as √2, and then the 8 ways to round it. Empty for anything else."""
+    if cells_in(formula) or np.size(evaluate(formula)) != 1:
+        return []
+    c = np.asarray(evaluate(formula)).item()
+    if not (0.01 < c < 100 and abs(c - round(c, 6)) > 1e-9):
+        return []
+    direct = [float(f"{c:.{figures}g}") for figures in (2, 3, 4, 5)]
+    inverse = [1 / float(f"{1 / c:.{figures}g}") for figures in (2, 3, 4)]
+    return [c, *direct, np.trunc(c * 100) / 100, *inverse]
 
 
 def _negligible(values: Array) -> Array:
@@ -258,7 +271,5 @@ def _negligible(values: Array) -> Array:
 
 
 def _longest_sum(formula: Formula) -> int:
-    if isinstance(formula, Number | Cell):
-        return 1
-    inner = max(map(_longest_sum, formula.operands))
+    inner = max(map(_longest_sum, formula.operands), default=1)
     return inner * int(formula.counts.max()) if isinstance(formula, Fold) else inner

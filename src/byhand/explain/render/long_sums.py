@@ -1,6 +1,6 @@
 """Shorten each long sum of a formula to its largest terms, and one that stands for the others."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from byhand.explain.trace.formula import (
     compact,
     evaluate,
     recorded,
+    with_operands,
 )
 
 
@@ -34,26 +35,24 @@ class Rest(Result):
 
 def shortened(formula: Formula, most: int, read: Read = recorded) -> Formula:
     """An equal formula in which no sum has more than so many terms."""
-    if isinstance(formula, Number | Cell):
-        return formula
     if isinstance(formula, Fold) and formula.counts.max() > most:
         formula = _largest_terms(formula, most, read)
-        if isinstance(formula, Rest):
-            return formula
-    operands = tuple(shortened(x, most, read) for x in formula.operands)
-    return replace(formula, operands=operands)  # type: ignore[arg-type]
+    return with_operands(formula, (shortened(x, most, read) for x in formula.operands))
 
 
 def _largest_terms(fold: Fold, most: int, read: Read) -> Fold | Rest:
     (term,), counts = fold.operands, fold.counts[..., None]
     if fold.function == "argmax":  # the others cannot stand as one term
         return Rest(evaluate(fold, read), fold.counts, "argmax")
+    is_sum = fold.function == "sum"  # or else a maximum
     is_term = np.arange(counts.max()) < counts
     values = np.where(is_term, evaluate(term, read), 0)  # [rows, columns, terms]
-    sizes = np.where(is_term, np.abs(values) if fold.function == "sum" else values, -np.inf)
+    sizes = np.where(is_term, np.abs(values) if is_sum else values, -np.inf)
     top = np.argpartition(-sizes, most - 1)[..., :most]
-    top = np.take_along_axis(top, np.lexsort((top, -np.take_along_axis(sizes, top, -1))), -1)
-    np.put_along_axis(values, top[..., :-1], 0 if fold.function == "sum" else -np.inf, -1)
+    largest_first = np.lexsort((top, -np.take_along_axis(sizes, top, -1)))
+    top = np.take_along_axis(top, largest_first, -1)
+    # The last place stands for all the terms but the first most − 1.
+    np.put_along_axis(values, top[..., :-1], 0 if is_sum else -np.inf, -1)
     others = getattr(np, fold.function)(values, axis=-1, keepdims=True)
     rest = Rest(others, counts - (most - 1), fold.function)
     is_rest = compact((np.arange(most) == most - 1) & (counts > most))

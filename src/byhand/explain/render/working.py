@@ -21,6 +21,7 @@ from byhand.explain.trace.formula import (
     cells_in,
     evaluate,
     recorded,
+    with_operands,
 )
 from byhand.explain.trace.notation import TEXT, Notation, Written, figure
 from byhand.explain.trace.step import Step
@@ -108,16 +109,15 @@ def work_out(
     if isinstance(formula, Cell):
         place = formula.step.place(formula.rows.item(), formula.columns.item())
         note = f"Copied from {formula.step.name}, {place}."
-    return Working(row, column, list(dict.fromkeys(lines[::-1]))[::-1], note)
+    distinct = [line for n, line in enumerate(lines) if line not in lines[n + 1 :]]
+    return Working(row, column, distinct, note)
 
 
 def _terms_worked_out(formula: Formula, read: Read) -> Formula:
     """With each term of a sum as one number, which gives the second line of the arithmetic."""
     if isinstance(formula, Fold):
         return replace(formula, operands=(Result(evaluate(formula.operands[0], read)),))
-    if isinstance(formula, Number | Cell):
-        return formula
-    return replace(formula, operands=tuple(_terms_worked_out(x, read) for x in formula.operands))
+    return with_operands(formula, (_terms_worked_out(x, read) for x in formula.operands))
 
 
 def _digits_needed(
@@ -143,18 +143,19 @@ def _largest_operand(formula: Formula, read: Read) -> float:
 
 
 def _as_printed(formula: Formula, digits: int, read: Read) -> Formula:
-    if not isinstance(formula, Number | Cell):
-        operands = tuple(_as_printed(x, digits, read) for x in formula.operands)
-        return replace(formula, operands=operands)  # type: ignore[arg-type]
+    """The formula with each number as `Writer` prints it."""
+    if formula.operands:
+        return with_operands(formula, (_as_printed(x, digits, read) for x in formula.operands))
+
+    def printed(x: float) -> float:
+        if is_masked(x):
+            return x
+        if type(formula) is Number and digits <= CONSTANT_DIGITS:
+            return float(f"{x:.{CONSTANT_DIGITS}g}")
+        return float(figure(x, digits))
+
     values = evaluate(formula, read)
-    is_constant = type(formula) is Number and digits <= CONSTANT_DIGITS
-    printed = [
-        x
-        if is_masked(x)
-        else float(f"{x:.{CONSTANT_DIGITS}g}" if is_constant else figure(x, digits))
-        for x in values.ravel().tolist()
-    ]
-    return Number(np.reshape(printed, values.shape))
+    return Number(np.reshape([printed(x) for x in values.ravel().tolist()], values.shape))
 
 
 def example_cell(step: Step, rows: Array, columns: Array) -> tuple[int, int]:

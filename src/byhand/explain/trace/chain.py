@@ -7,7 +7,7 @@ the others, the running code gives the own derivative for that cell. No derivati
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Chain:
         header = ["from", "came in", "× derivative", "= product"]
         return [header, *rows, ["total", "", "", *texts(self.total)]]
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         """Rows and columns count from 1."""
         terms = [
             x._asdict() | {"step": x.step and x.step.name, "row": x.row + 1, "column": x.column + 1}
@@ -67,7 +67,7 @@ class Chain:
 
 
 def chain_of(step: Step, row: int, column: int, most: int = 8) -> Chain | None:
-    """None if the step is no gradient. Of more than `most` terms, it lists the largest to come."""
+    """None if the step is no gradient. Of more than `most` terms, it lists the largest incoming."""
     if step.derivative is None:
         return None
     total = step.window([row], [column]).item()
@@ -111,7 +111,8 @@ def _largest_incoming(formula: Formula, most: int) -> tuple[list[Place], int]:
         for place in np.argsort(-size, stable=True)[:most]:
             sizes.setdefault((cell.step, *divmod(int(flat[place]), width)), size[place])
     count, order = sum(map(len, seen.values())), list(seen)
-    largest = sorted(sizes, key=lambda place: -sizes[place])[: most if count <= most else most // 2]
+    listed = most if count <= most else most // 2
+    largest = sorted(sizes, key=lambda place: -sizes[place])[:listed]
     return sorted(largest, key=lambda place: (order.index(place[0]), place[1:])), count
 
 

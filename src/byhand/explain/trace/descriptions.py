@@ -77,11 +77,11 @@ ROLES = {
 
 
 def of_step(op: Op, label: str) -> str:
-    word = op.name.rpartition(".")[2]
-    sublayers = op.scope.sublayer, op.scope.sublayer.removeprefix("cross_")
-    for key in (*(f"{sublayer}.{word}" for sublayer in sublayers), word):
-        if not label and key in PURPOSES and op.kind in PURPOSEFUL:
-            return PURPOSES[key]
+    if not label and op.kind in PURPOSEFUL:
+        word, sublayer = op.name.rpartition(".")[2], op.scope.sublayer
+        for key in (f"{sublayer}.{word}", f"{sublayer.removeprefix('cross_')}.{word}", word):
+            if key in PURPOSES:
+                return PURPOSES[key]
     return op.step_info(label).about
 
 

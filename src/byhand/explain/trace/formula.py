@@ -6,9 +6,9 @@ one more axis for the terms of each sum that they lie inside.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,7 @@ Index: TypeAlias = tuple[int, ...]
 @dataclass(frozen=True, eq=False)
 class Number:
     values: Array
+    operands: ClassVar[tuple[Formula, ...]] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class Cell:
     step: Any  # a `Step`, which holds formulas in its turn
     rows: Array
     columns: Array
+    operands: ClassVar[tuple[Formula, ...]] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +95,22 @@ def _stretched(terms: Array, length: int) -> Array:
     return np.broadcast_to(terms[..., :length], (*terms.shape[:-1], length))
 
 
-def cells_in(formula: Formula) -> Iterator[Cell]:
-    if isinstance(formula, Cell):
-        yield formula
-    elif not isinstance(formula, Number):
-        for operand in formula.operands:
-            yield from cells_in(operand)
+def nodes_in(formula: Formula) -> Iterator[Formula]:
+    yield formula
+    for operand in formula.operands:
+        yield from nodes_in(operand)
+
+
+def cells_in(formula: Formula) -> list[Cell]:
+    """Empty for a constant."""
+    return [node for node in nodes_in(formula) if isinstance(node, Cell)]
+
+
+def with_operands(formula: Formula, operands: Iterable[Formula]) -> Formula:
+    """The same node, on other operands. A number or a cell has none, and stays as it is."""
+    if not formula.operands:
+        return formula
+    return replace(formula, operands=tuple(operands))  # type: ignore[arg-type]
 
 
 def at(array: Array, index: Index) -> Any:

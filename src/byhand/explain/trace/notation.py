@@ -47,13 +47,13 @@ class Notation:
         if function not in self.rules:  # from a user's own op
             return Written(self.naming(function) + self.bracketed(self.listed(operands)))
         template, binding, needs = self.rules[function]
-        first, *rest = template.split("#")
+        text, *rest = template.split("#")
         for index, (operand, after) in enumerate(zip(operands, rest, strict=False)):
-            loose = index < len(needs) and operand.binding < needs[index]
-            leading = operand.binding == SIGNED and not first and binding <= MULTIPLIED
-            needs_brackets = loose and not (leading and binding == ADDED)
-            first += (self.bracketed(operand.text) if needs_brackets else operand.text) + after
-        return Written(first, binding)
+            is_loose = index < len(needs) and operand.binding < needs[index]
+            begins_a_sum = operand.binding == SIGNED and not text and binding == ADDED  # −1 + 2
+            text += self.bracketed(operand.text) if is_loose and not begins_a_sum else operand.text
+            text += after
+        return Written(text, binding)
 
     def total(self, terms: Sequence[Written]) -> Written:
         if len(terms) < 2:

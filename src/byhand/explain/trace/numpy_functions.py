@@ -49,7 +49,7 @@ def where(condition: Any, yes: Any, no: Any) -> Traced:
 
 
 def is_true_or_false(x: Traced) -> bool:
-    return isinstance(x, Elementwise) and x.function.__name__ in COMPARISONS.split()
+    return isinstance(x, Elementwise) and x.operation in COMPARISONS.split()
 
 
 def astype(x: Traced, dtype: Any) -> Traced:

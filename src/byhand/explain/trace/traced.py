@@ -48,6 +48,7 @@ Rows: TypeAlias = slice | EllipsisType
 
 class Traced(NDArrayOperatorsMixin):
     dtype = np.dtype(np.float64)
+    operation: str  # the name of its rule in a `Notation`
     on_demand = False  # it is a step that stores no values, so it should be read in blocks
     functions: ClassVar[Mapping[Any, Callable[..., Any]]]  # see numpy_functions.py
 
@@ -64,12 +65,16 @@ class Traced(NDArrayOperatorsMixin):
 
     def write(self, notation: Notation, names: Names) -> Written:
         """The formula for the whole array."""
-        raise NotImplementedError
+        return notation.apply(self.operation, [x.write(notation, names) for x in self.parts])
 
-    def leaves(self) -> Iterator[Stored]:
-        """The steps that it is computed from."""
+    def nodes(self) -> Iterator[Traced]:
+        yield self
         for part in self.parts:
-            yield from part.leaves()
+            yield from part.nodes()
+
+    def leaves(self) -> list[Stored]:
+        """The steps that it is computed from."""
+        return [node for node in self.nodes() if isinstance(node, Stored)]
 
     def broadcast_formula(self, index: Indices) -> Formula:
         zero, own = np.zeros((1,) * index[0].ndim, int), index[len(index) - self.ndim :]
@@ -138,17 +143,19 @@ class Traced(NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Traced:
         index = tuple(map(as_index, index)) if isinstance(index, tuple) else as_index(index)
-        listed = isinstance(index, np.ndarray) and index.ndim == 1
-        return Rearranged(
-            lambda x: x[index], [self], ("rows" if self.ndim > 1 else "chosen") if listed else ""
-        )
+        how = ""
+        if isinstance(index, np.ndarray) and index.ndim == 1:
+            how = "rows" if self.ndim > 1 else "chosen"
+        return Rearranged(lambda x: x[index], [self], how)
 
     def reshape(self, *shape: Any) -> Traced:
         moved = Rearranged(lambda x: x.reshape(*shape), [self])
         return self if moved.shape == self.shape else moved
 
     def transpose(self, *axes: Any) -> Any:
-        return self.functions[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+        if len(axes) == 1:  # x.transpose((1, 0)) is x.transpose(1, 0)
+            return self.functions[np.transpose](self, axes[0])
+        return self.functions[np.transpose](self, axes or None)
 
     def astype(self, dtype: Any, copy: bool = True) -> Traced:
         return self.functions[np.astype](self, dtype)  # type: ignore[no-any-return]
@@ -214,9 +221,6 @@ class Stored(Traced):
             return self.value[rows]
         return self.steps[0].value if rows is ... else self.steps[0].block(rows)
 
-    def leaves(self) -> Iterator[Stored]:
-        yield self
-
     def formula(self, index: Indices) -> Formula:
         if self.ndim == 4 and len(self) > 1:  # each head's step has one sequence under another
             index = index[0], index[1], index[0] * self.shape[2] + index[2], index[3]
@@ -232,38 +236,36 @@ class Stored(Traced):
 
 class Elementwise(Traced):
     def __init__(self, function: Any, operands: Sequence[Any]) -> None:
-        self.function, self.operands = function, [traced(x) for x in operands]
-        super().__init__(np.broadcast_shapes(*(x.shape for x in self.operands)), *self.operands)
+        self.function, self.operation = function, function.__name__
+        parts = [traced(x) for x in operands]
+        super().__init__(np.broadcast_shapes(*(x.shape for x in parts)), *parts)
 
     def compute(self, rows: Rows = ...) -> Array:
         values = []
-        for x in self.operands:
+        for x in self.parts:
             is_broadcast = x.ndim < self.ndim or x.shape[:1] != self.shape[:1]
             values.append(x.compute(... if is_broadcast else rows))
         return np.asarray(self.function(*values))
 
     def formula(self, index: Indices) -> Formula:
-        name = self.function.__name__
-        return Apply(name, tuple(x.broadcast_formula(index) for x in self.operands))
-
-    def write(self, notation: Notation, names: Names) -> Written:
-        written = [x.write(notation, names) for x in self.operands]
-        return notation.apply(self.function.__name__, written)
+        return Apply(self.operation, tuple(x.broadcast_formula(index) for x in self.parts))
 
 
 class Masked(Elementwise):
     """np.where, with a condition that does not depend on the weights."""
 
     def formula(self, index: Indices) -> Formula:
-        condition, *choices = (x.broadcast_formula(index) for x in self.operands)
+        condition, *choices = (x.broadcast_formula(index) for x in self.parts)
         assert isinstance(condition, Number)
         return pick(1 - condition.values.astype(int), choices.__getitem__)
 
     def write(self, notation: Notation, names: Names) -> Written:
-        return notation.apply("mask", [x.write(notation, names) for x in self.operands[1:]])
+        return notation.apply("mask", [x.write(notation, names) for x in self.parts[1:]])
 
 
 class Product(Traced):
+    operation = "matmul"
+
     def __init__(self, left: Traced, right: Traced) -> None:
         outer = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         super().__init__((*outer, *left.shape[-2:-1], *right.shape[1:][-1:]), left, right)
@@ -301,32 +303,30 @@ class Product(Traced):
         right = self.right.broadcast_formula((*outer, terms, column))
         return Fold("sum", (Apply("multiply", (left, right)),), count)
 
-    def write(self, notation: Notation, names: Names) -> Written:
-        return notation.apply("matmul", [x.write(notation, names) for x in (self.left, self.right)])
-
 
 class Reduced(Traced):
-    def __init__(self, function: str, operand: Traced, axis: int, keepdims: bool) -> None:
-        self.function, self.operand, self.axis = function, operand, axis % operand.ndim
+    def __init__(self, operation: str, operand: Traced, axis: int, keepdims: bool) -> None:
+        self.operation, self.operand, self.axis = operation, operand, axis % operand.ndim
         before, after = operand.shape[: self.axis], operand.shape[self.axis + 1 :]
         super().__init__((*before, 1, *after) if keepdims else (*before, *after), operand)
 
     def compute(self, rows: Rows = ...) -> Array:
-        reduced = getattr(self.operand.compute(), self.function)(self.axis)
+        reduced = getattr(self.operand.compute(), self.operation)(self.axis)
         return np.reshape(reduced, self.shape)[rows]
 
     def formula(self, index: Indices) -> Formula:
         terms, count = _terms(index, self.operand.shape[self.axis])
         inner = [i[..., None] for i in index[: self.ndim]]
-        inner[self.axis : self.axis + (self.ndim == self.operand.ndim)] = [terms]
-        return Fold(self.function, (self.operand.formula(tuple(inner)),), count)
-
-    def write(self, notation: Notation, names: Names) -> Written:
-        return notation.apply(self.function, [self.operand.write(notation, names)])
+        if self.ndim == self.operand.ndim:  # keepdims
+            del inner[self.axis]
+        inner.insert(self.axis, terms)
+        return Fold(self.operation, (self.operand.formula(tuple(inner)),), count)
 
 
 class Cumulative(Traced):
     """The running totals of a vector."""
+
+    operation = "running total"
 
     def __init__(self, operand: Traced) -> None:
         super().__init__(operand.shape, operand)
@@ -339,11 +339,10 @@ class Cumulative(Traced):
         terms, _ = _terms(index, index[0].max() + 1)
         return Fold("sum", (self.operand.formula((terms,)),), index[0] + 1)
 
-    def write(self, notation: Notation, names: Names) -> Written:
-        return notation.apply("running total", [self.operand.write(notation, names)])
-
 
 class Transposed(Traced):
+    operation = "transpose"
+
     def __init__(self, source: Traced) -> None:
         super().__init__((*source.shape[:-2], *source.shape[-2:][::-1]), source)
         self.source = source
@@ -353,9 +352,6 @@ class Transposed(Traced):
 
     def formula(self, index: Indices) -> Formula:
         return self.source.formula((*index[:-2], index[-1], index[-2]))
-
-    def write(self, notation: Notation, names: Names) -> Written:
-        return notation.apply("transpose", [self.source.write(notation, names)])
 
 
 class Rearranged(Traced):
@@ -367,26 +363,26 @@ class Rearranged(Traced):
     def __init__(
         self, move: Callable[..., Array], sources: Sequence[Any], how: str = "", name: str = ""
     ) -> None:
-        self.move, self.sources, self.how = move, [traced(x) for x in sources], how
-        self.name = name
-        super().__init__(self.moved([False] * len(self.sources)).shape, *self.sources)
+        self.move, self.how, self.name = move, how, name
+        self.parts = tuple(map(traced, sources))
+        super().__init__(self.moved([False] * len(sources)).shape, *self.parts)
 
     def moved(self, marks: Sequence[Any]) -> Array:
         """The same move, on a mark for each source. Broadcasting keeps those from taking memory."""
-        return np.asarray(self.move(*map(np.broadcast_to, marks, (x.shape for x in self.sources))))
+        return np.asarray(self.move(*map(np.broadcast_to, marks, (x.shape for x in self.parts))))
 
     def compute(self, rows: Rows = ...) -> Array:
-        if self.how == "rows" and self.sources[0].on_demand:  # read only those rows of the table
+        if self.how == "rows" and self.parts[0].on_demand:  # read only those rows of the table
             formula = self.formula(np.indices(self.shape, sparse=True))
             return np.broadcast_to(evaluate(formula), self.shape)[rows]
-        return np.asarray(self.move(*(x.compute() for x in self.sources)))[rows]
+        return np.asarray(self.move(*(x.compute() for x in self.parts)))[rows]
 
     def formula(self, index: Indices) -> Formula:
-        count = len(self.sources)
+        count = len(self.parts)
         which = compact(np.atleast_1d(self.moved(range(count)))[index])
 
         def from_source(source: int) -> Formula:
-            x, own = self.sources[source], []
+            x, own = self.parts[source], []
             for axis in np.indices(x.shape, sparse=True):
                 marks = [axis if n == source else 0 for n in range(count)]
                 found = np.atleast_1d(self.moved(marks))[index]
@@ -400,7 +396,7 @@ class Rearranged(Traced):
     def write(self, notation: Notation, names: Names) -> Written:
         if self.name:
             return notation.name(self.name)
-        written = [x.write(notation, names) for x in self.sources]
+        written = [x.write(notation, names) for x in self.parts]
         if self.how == "join":
             written = [Written(notation.listed(written))]
         return notation.apply(self.how, written) if self.how else written[0]

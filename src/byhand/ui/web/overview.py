@@ -13,10 +13,10 @@ from byhand.engines.plain import Plain
 from byhand.engines.plain.softmax import MASKED
 from byhand.explain.render import table
 from byhand.explain.render.pictures import embedding_map, most_probable, next_tokens
+from byhand.explain.trace.attribution import ResidualStream, attributions, mixes_heads
 from byhand.explain.trace.lens import layer_outputs, lens
 from byhand.explain.trace.notation import TEXT
 from byhand.explain.trace.step import Record, Step
-from byhand.explain.trace.votes import Ballot, mixes_heads, votes
 from byhand.model.transformer import Transformer
 from byhand.ui.web.packing import Json, packed
 
@@ -146,12 +146,13 @@ def _next(record: Record, before: Record | None) -> list[list[Json]]:
     return found
 
 
-def voters(record: Record, ballot: Ballot) -> Json:
+def voters(record: Record, stream: ResidualStream) -> Json:
     return {
         "voters": [
-            [x.step.name, x.columns.start, x.columns.stop, x.section, x.head] for x in ballot.voters
+            [x.step.name, x.columns.start, x.columns.stop, x.step.section.name, x.head]
+            for x in stream.components
         ],
-        "path": [step.name for step in ballot.path],
+        "path": [step.name for step in stream.path],
         "layerOutputs": [step.name for step in layer_outputs(record)],
     }
 
@@ -172,7 +173,7 @@ def lenses(record: Record, positions: range) -> list[list[list[Json]]]:
     ]
 
 
-def tally(record: Record, ballot: Ballot, position: int, token: int | None = None) -> Json:
+def tally(record: Record, stream: ResidualStream, position: int, token: int | None = None) -> Json:
     """The votes for a token, by default the predicted one, over the most probable other token."""
     logits = record["logits"]
     row = logits.value[position]
@@ -183,7 +184,7 @@ def tally(record: Record, ballot: Ballot, position: int, token: int | None = Non
         "token": {"id": token, "token": logits.columns.labels[token]},
         "rival": {"id": rival, "token": logits.columns.labels[rival]},
         "margin": (row[token] - row[rival]).item(),
-        "votes": votes(ballot, position, token, rival).tolist(),
+        "votes": attributions(stream, position, token, rival).tolist(),
     }
 
 

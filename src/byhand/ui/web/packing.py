@@ -3,7 +3,7 @@
 import base64
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import TypeAlias
 
@@ -19,6 +19,7 @@ from byhand.explain.trace.formula import (
     Number,
     Pick,
     cells_in,
+    nodes_in,
     recorded,
 )
 from byhand.explain.trace.step import Axis, Record, Step
@@ -118,7 +119,8 @@ class Packer:
         carried = sum(np.broadcast(cell.rows, cell.columns).size for cell in cells)
         if carried <= len(rows) * len(columns) * 4 * most:  # shortening would save little
             return [{"first": 0, "formula": self.formula(formula)}]
-        terms = max(_lengths_of_sums(formula), default=1)
+        sums = [node for node in nodes_in(formula) if isinstance(node, Fold)]
+        terms = max((int(node.counts.max()) for node in sums), default=1)
         width = math.ceil(MOST_TERMS_AT_ONCE / (len(rows) * terms))
         pieces: list[Json] = []
         for first in range(0, len(columns), width):
@@ -151,11 +153,3 @@ class Packer:
 
 def _axes_of(step: Step) -> tuple[Axis, Axis, Axis | None]:
     return step.rows, step.columns, step.vocabulary
-
-
-def _lengths_of_sums(formula: Formula) -> Iterator[int]:
-    if isinstance(formula, Fold):
-        yield int(formula.counts.max())
-    if not isinstance(formula, Number | Cell):
-        for operand in formula.operands:
-            yield from _lengths_of_sums(operand)

@@ -8,9 +8,9 @@ from byhand.builtin import BUILTINS, model_file
 from byhand.explain.render.abridge import Selection, Shown
 from byhand.explain.render.pictures import most_probable
 from byhand.explain.render.working import example_cell
+from byhand.explain.trace.attribution import residual_stream
 from byhand.explain.trace.chain import chain_of
 from byhand.explain.trace.step import Record
-from byhand.explain.trace.votes import ballot
 from byhand.explain.trace.weights import fingerprint, hold
 from byhand.ui.web.overview import lenses, overview, sketches, tables, tally, voters
 from byhand.ui.web.packing import Json, Packer
@@ -105,14 +105,14 @@ def _reasons(record: Record, recomputes: bool) -> Json:
     """The lens and the votes or, for a page that recomputes, what it needs to find them."""
     if record.lesson or "logits" not in record.steps:
         return {}
-    counted = ballot(record)
+    stream = residual_stream(record)
     if recomputes:
-        return voters(record, counted)
+        return voters(record, stream)
     rows = range(len(record["logits"].rows))
     first = max(0, min(rows[record.asking], len(rows) - POSITIONS))
     positions = rows[first : first + POSITIONS]
     return {
-        **voters(record, counted),
+        **voters(record, stream),
         "lenses": dict(zip(positions, lenses(record, positions), strict=True)),
-        "tallies": {position: tally(record, counted, position) for position in positions},
+        "tallies": {position: tally(record, stream, position) for position in positions},
     }
