@@ -16,11 +16,11 @@ from byhand.data.tasks.examples import runs_code, task_source
 from byhand.engines.loading import chosen_engine
 from byhand.errors import system_errors_named
 from byhand.runtime.process_group import is_main_process, world_size
-from byhand.store.folder import block_flag
+from byhand.store.folder import block_file, block_flag
 from byhand.training.clock import Clock
 from byhand.training.launch import Launch
 from byhand.training.loop import Observer
-from byhand.training.options import gather
+from byhand.training.options import gather, inputs_of
 from byhand.ui import reports
 from byhand.ui.observers import observer_for_this_place
 from byhand.ui.text import shell_command
@@ -64,6 +64,7 @@ def train(
         if launch.out:
             runner.error.add_note(f"Step {run.record.progress.step:,} is saved in {launch.out}.")
         raise runner.error
+    run.saved.origin = launch.out and launch.out.absolute()
     model = Model(run.saved, str(launch.out or "unsaved"))
     model.dataset = run.dataset if run.saved.task else None  # a generator cannot be read again
     if run.record.progress.finished:
@@ -101,9 +102,8 @@ def launch_of(
     overwrite: bool = False,
 ) -> Launch:
     task, source = task_source(settings.get("task"))
-    options = gather(
-        data, Path(config).expanduser() if config else None, {**settings, "task": task}
-    )
+    config_file = Path(config).expanduser() if config else None
+    options = gather(data, config_file, {**settings, "task": task})
     if chosen_engine(options.engine, options.device) == "torch":
         options = replace(options, engine="torch")
     observer = progress if isinstance(progress, Observer) else observer_for_this_place(progress)
@@ -112,6 +112,7 @@ def launch_of(
         options=options,
         observer=observer if is_main_process() else Observer(),
         open_base=lambda name: open_model(name, own),
+        inputs=[path for path in (*inputs_of(options), config_file, block_file(own)) if path],
         out=None if out is None else Path(out).expanduser(),
         resume=resume,
         overwrite=overwrite,

@@ -124,8 +124,9 @@ class Guard:
         # A run writes two folders deep, and either may be a link to another place.
         for place in (out, *filter(os.path.isdir, _links_in(out, "*", "*/*"))):
             if reason := self.protected.get(_identity(place)):
+                output = "it" if place == out else out
                 raise ByhandError(
-                    f"{place} {reason}, so {out} cannot be the output, even with --overwrite. "
+                    f"{place} {reason}, so {output} cannot be the output, even with --overwrite. "
                     "Choose another name."
                 )
 

@@ -1,11 +1,9 @@
 """Save a run now and then, with all that it needs to go on, and bring that back."""
 
-from pathlib import Path
-
 from byhand.arrays import Array, Weights
 from byhand.errors import ByhandError
 from byhand.store import folder as store
-from byhand.store.atomic import WRITTEN
+from byhand.store.atomic import WRITTEN, Cleared
 from byhand.training.clock import Clock
 from byhand.training.trainer import Trainer
 
@@ -14,7 +12,7 @@ WRITING_SPEED = 100e6  # numbers a second, roughly
 
 
 class Checkpoints:
-    def __init__(self, out: Path | None, trainer: Trainer, clock: Clock) -> None:
+    def __init__(self, out: Cleared | None, trainer: Trainer, clock: Clock) -> None:
         self.clock = clock
         self.out, self.group, optimizer = out, trainer.group, trainer.optimizer
         self.state = {

@@ -1,7 +1,7 @@
 """See a run through: take its folder, agree on it with any other processes, and train."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,8 @@ from byhand.model.transformer import Block
 from byhand.options import TrainOptions
 from byhand.runtime.process_group import ProcessGroup, world_size
 from byhand.store import folder as store
-from byhand.store.claim import claim, was_claimed
+from byhand.store.atomic import Cleared
+from byhand.store.guard import Guard, was_locked
 from byhand.training.building import build_run
 from byhand.training.clock import Clock
 from byhand.training.loop import Loop, Observer
@@ -26,6 +27,7 @@ class Launch:
     options: TrainOptions
     observer: Observer
     open_base: Callable[[str], store.SavedModel]  # finds the model that --from names
+    inputs: Sequence[Path]  # every file and folder that the command names
     out: Path | None = None
     resume: bool = False
     overwrite: bool = False
@@ -58,7 +60,7 @@ class Launch:
             model, resumed_from = store.load(out, self.block, self.open_base), out
         elif options.from_model:
             model = self.open_base(options.from_model)
-        run = build_run(
+        return build_run(
             options,
             model,
             self.observer.note,
@@ -66,20 +68,19 @@ class Launch:
             source=self.source,
             resumed_from=resumed_from,
         )
-        if run.saved.base and out and out.resolve() == Path(run.saved.base.id).resolve():
-            raise ByhandError(f"The adapter needs its base, which is in {out}. Give another --out.")
-        return run
 
-    def check_resumable(self, out: Path) -> None:
+    def locked_folder(self, out: Path) -> AbstractContextManager[Cleared]:
+        goes_on = self.resume and store.holds_model(out)
         # A run that was killed before its first save starts again. Under torchrun, one command
         # must serve for the start and for each restart.
-        may_start = (was_claimed(out) or world_size() > 1) and (
+        may_start = (was_locked(out) or world_size() > 1) and (
             self.options.data or self.options.task
         )
-        if not (store.holds_model(out) or may_start):
+        if self.resume and not (goes_on or may_start):
             raise ByhandError(
                 f"{out} holds no checkpoint to resume. Start the run without --resume."
             )
+        return Guard(self.inputs).model_folder(out, self.resume or self.overwrite, goes_on)
 
     def train(self, clock: Clock) -> tuple[Run, int]:
         """The run, and the signal that stopped it, or 0."""
@@ -91,15 +92,12 @@ class Launch:
             group = held.enter_context(closing(_join_group()))
 
             @cache
-            def on_main() -> Run:
-                if self.out and self.resume:
-                    self.check_resumable(self.out)
-                if self.out:
-                    held.enter_context(claim(self.out, replace=self.resume or self.overwrite))
-                return self.prepare()
+            def on_main() -> tuple[Cleared | None, Run]:
+                folder = held.enter_context(self.locked_folder(self.out)) if self.out else None
+                return folder, self.prepare()
 
-            saved = group.on_main(lambda: on_main().described())
-            run = on_main() if group.rank == 0 else self.prepare(saved)
+            saved = group.on_main(lambda: on_main()[1].described())
+            out, run = on_main() if group.rank == 0 else (None, self.prepare(saved))
             if run.record.progress.finished:
                 self.observer.note(f"The run in {self.out} has already finished.")
                 return run, 0
@@ -117,7 +115,6 @@ class Launch:
                 torch.set_num_threads(config.threads)
             if config.compile:
                 self.observer.note("PyTorch compiles the first step. That can take a minute.")
-            out = self.out if group.rank == 0 else None
             callbacks = [*self.callbacks] if group.rank == 0 else []
             callbacks += [TensorBoard()] if out else []
             loop = Loop(run, engine, out, clock, self.observer, group, callbacks)

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from byhand.runtime import memory
 from byhand.runtime.process_group import ProcessGroup
 from byhand.runtime.thread_pool import ThreadPool
 from byhand.store import checkpoints
+from byhand.store.atomic import Cleared
 from byhand.training.checkpoint import Checkpoints
 from byhand.training.clock import Clock
 from byhand.training.record import Reply
@@ -59,7 +59,7 @@ class Loop:
         self,
         run: Run,
         engine: type[Engine],
-        out: Path | None,
+        out: Cleared | None,
         clock: Clock,
         observer: Observer,
         group: ProcessGroup,

@@ -135,7 +135,7 @@ def test_a_changed_or_missing_base_is_refused(stock, text, tmp_path):
     assert byhand.load(run).saved.base.id == str(tmp_path / "ours")
     tune(text, base, out=run, overwrite=True)
     assert json.loads((run / "config.json").read_text())["base"]["id"] == str(base)
-    with pytest.raises(ByhandError, match="needs its base"):
+    with pytest.raises(ByhandError, match="is an input of this command"):
         tune(text, tmp_path / "ours", out=tmp_path / "ours", overwrite=True)
     for folder in (base, run):
         shutil.move(folder, tmp_path / "moved" / folder.name)

@@ -30,8 +30,8 @@ from byhand.runtime.process_group import world_size
 from byhand.settings import given, parse
 from byhand.store import atomic
 from byhand.store import folder as store
-from byhand.store.claim import claim
 from byhand.store.folder import Json
+from byhand.store.guard import Guard
 from byhand.training.loop import Loop
 from byhand.training.record import RunRecord
 from byhand.training.run import Run
@@ -89,10 +89,11 @@ def compare(
     )
     if folder and resume and not (folder / FILE).exists():
         raise ByhandError(f"{folder} holds no comparison to resume. Start it without --resume.")
-    with claim(folder, resume or overwrite) if folder else nullcontext():
+    guard = Guard([*launch.inputs, *(path for idea in ideas.values() for path in idea.inputs)])
+    with guard.model_folder(folder, overwrite, resume) if folder else nullcontext() as cleared:
         state = _state(folder, given(shared), resume)
         state.comparison.seeds = numbers
-        runner = Runner(state, ideas, shared, launch.source, callbacks, folder, progress)
+        runner = Runner(state, ideas, shared, launch.source, callbacks, cleared, guard, progress)
         try:
             runner.plan(block)
             runner.run_all()
@@ -110,13 +111,14 @@ class Runner:
         shared: TrainOptions,
         task: TaskSource | None,
         callbacks: Callbacks,
-        out: Path | None,
+        out: atomic.Cleared | None,
+        guard: Guard,
         progress: bool,
     ) -> None:
         """`task` is one that was given in Python."""
         self.state, self.found, self.ideas = state, state.comparison, ideas
         self.shared, self.task, self.callbacks = shared, task, callbacks
-        self.out, self.progress = out, progress
+        self.out, self.guard, self.progress = out, guard, progress
         self.said: set[str] = set()
 
     def plan(self, shared_block: BlockOrFile | None) -> None:
@@ -257,11 +259,11 @@ class Runner:
         if self.out:
             trial.folder = f"{variant.folder}-seed{trial.seed}" + "-time" * (trial.budget == "time")
             out = self.out / trial.folder
-            resume = self.state.stopped.get(trial.folder) == trial.variant and store.holds_model(
-                out
-            )
+            was_stopped = self.state.stopped.get(trial.folder) == trial.variant
+            resume = was_stopped and store.holds_model(out)
             if not resume and store.holds_model(out):  # of an earlier comparison, or a failed run
-                store.remove(out)
+                with self.guard.model_folder(out, replace=True) as earlier:
+                    store.remove(earlier)
             arguments |= {"out": out, "resume": resume, "overwrite": not resume}
             self.state.stopped[trial.folder] = trial.variant
             self.save()

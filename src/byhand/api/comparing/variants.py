@@ -14,8 +14,8 @@ from byhand.api.blocks import BlockOrFile
 from byhand.errors import ByhandError
 from byhand.options import TASK_OPTIONS, FileOptions, TrainOptions
 from byhand.settings import flag, given, overridden, parse
-from byhand.store.folder import Json
-from byhand.training.options import gather
+from byhand.store.folder import Json, block_file
+from byhand.training.options import gather, inputs_of
 from byhand.training.run import Run
 
 SHARED = (
@@ -69,14 +69,24 @@ class Idea:
         kept = parse(TrainOptions, {x: value for x, value in pinned.items() if x not in released})
         return replace(overridden(kept, shared), **own)
 
+    @property
+    def block_file(self) -> Path | None:
+        if isinstance(self.block, type):
+            return block_file(self.block)
+        return Path(re.sub(r":\w+$", "", str(self.block))).expanduser() if self.block else None
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [path for path in (*inputs_of(self.options), self.block_file) if path]
+
     def fingerprint(self) -> Json:
         """Its settings, and a checksum of its block's code."""
         block, code = self.block, b""
         with suppress(OSError, TypeError):  # such as a class that was typed at a prompt
             if isinstance(block, type):
                 code = inspect.getsource(block).encode()
-            elif block:
-                code = Path(re.sub(r":\w+$", "", str(block))).expanduser().read_bytes()
+            elif self.block_file:
+                code = self.block_file.read_bytes()
         name = block.__name__ if isinstance(block, type) else str(block)
         return given(self.options) | {"block": [name, zlib.crc32(code)]}
 
