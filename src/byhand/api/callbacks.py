@@ -4,7 +4,7 @@ import math
 import signal
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from byhand.api.model import Model
 from byhand.errors import ByhandError
@@ -15,9 +15,8 @@ from byhand.training.loop import Loop, Observer
 class RunState:
     """What a callback is given."""
 
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
-        self._logged: dict[str, float] = {}
+    def __init__(self, loop: Loop, logged: dict[str, float]) -> None:
+        self._loop, self._logged = loop, logged
 
     @property
     def step(self) -> int:
@@ -71,46 +70,58 @@ class Callback:
         pass
 
 
+class OnValidation(Callback):
+    def __init__(self, function: Callable[[RunState], object]) -> None:
+        self.function = function
+
+    def on_validation(self, state: RunState) -> None:
+        self.function(state)
+
+
 Callbacks: TypeAlias = Iterable[Callback | Callable[[RunState], object]]
+
+
+def as_callbacks(callbacks: Callbacks) -> list[Callback]:
+    """From any number of callbacks and functions, or from one alone."""
+    found = []
+    for given in callbacks if isinstance(callbacks, Iterable) else [callbacks]:
+        if isinstance(given, Callback):
+            found.append(given)
+        elif callable(given) and not isinstance(given, type):
+            found.append(OnValidation(given))
+        else:
+            raise ByhandError(
+                f"A callback is a function, or an instance of Callback, not {given!r:.60}."
+            )
+    return found
 
 
 class CallbackRunner(Observer):
     """After an error in a callback, the run stops and saves as for Ctrl-C, so nothing is lost."""
 
     def __init__(self, callbacks: Callbacks) -> None:
-        self.on_step: list[Callable[[RunState], object]] = []
-        self.on_validation: list[Callable[[RunState], object]] = []
+        self.callbacks = as_callbacks(callbacks)
+        self.logged: dict[str, float] = {}  # figures that are not yet in a row of the history
         self.error: Exception | None = None
-        given: Any = callbacks if isinstance(callbacks, Iterable) else [callbacks]
-        for callback in given:
-            if isinstance(callback, Callback):
-                self.on_step.append(callback.on_step)
-                self.on_validation.append(callback.on_validation)
-            elif callable(callback) and not isinstance(callback, type):
-                self.on_validation.append(callback)
-            else:
-                raise ByhandError(
-                    f"A callback is a function, or an instance of Callback, not {callback!r:.60}."
-                )
-
-    def begin(self, loop: Loop) -> None:
-        self.state = RunState(loop)
 
     def stepped(self, loop: Loop) -> None:
-        self.call(loop, self.on_step)
+        for callback in self.callbacks:
+            self.call(callback.on_step, loop)
 
     def validated(self, loop: Loop) -> None:
-        for function in [None, *self.on_validation]:  # each sees what those before it logged
-            self.call(loop, [function] if function else [])
-            loop.history[-1].update(self.state._logged)
-            self.state._logged = {}
+        self.write_logged(loop)
+        for callback in self.callbacks:
+            self.call(callback.on_validation, loop)
+            self.write_logged(loop)  # the next callback sees it
 
-    def end(self, loop: Loop) -> None:
-        vars(self).pop("state", None)  # it refers back to the loop
+    def write_logged(self, loop: Loop) -> None:
+        loop.history[-1].update(self.logged)
+        self.logged.clear()
 
-    def call(self, loop: Loop, functions: list[Callable[[RunState], object]]) -> None:
+    def call(self, method: Callable[[RunState], None], loop: Loop) -> None:
+        if self.error:
+            return
         try:
-            for function in [] if self.error else functions:
-                function(self.state)
+            method(RunState(loop, self.logged))
         except Exception as error:
             self.error, loop.signal = error, signal.SIGINT

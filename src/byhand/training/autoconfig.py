@@ -30,12 +30,14 @@ from byhand.training.growing_window import SHORTEST, doublings
 
 DEFAULT_SECONDS = 60.0
 UNIT = 2e12  # operations
+ENGINE_SPEEDS = {"fast": 1.0, "torch": 0.4, "plain": 0.2}  # on a CPU, beside the fast engine's
 GPU_SHARE = 0.15  # of its speed on large products is what a GPU reaches with a small model
 GPU_STEP = 0.005  # seconds; a step with less arithmetic than this waits for Python
 WORTH_COMPILING = 120  # seconds of training on a GPU
 WORTH_A_THREAD = 1e8  # operations in a step
 FINE_TUNING_LR = 7e-5  # for AdamW, at width 768
 LORA_LR = 1e-3
+ADAM_WARMUP = 50  # steps; Muon needs none
 TOKENS_AT_ONCE = 128  # fewer would spend their time on reading the weights
 
 # Vaswani et al., "Attention Is All You Need". Its warm-up and learning rate are fitted to the run.
@@ -90,8 +92,8 @@ def affordable_work(options: TrainOptions) -> float:
 
         speed = GPU_SHARE * devices.speed(options.device)
     else:
-        gain = {"plain": 0.2, "torch": 0.4}.get(options.engine or "fast", 1.0)
-        if gain == 1 and options.precision != "float32" and hardware.bfloat16_pays():
+        gain = ENGINE_SPEEDS[engine := options.engine or "fast"]
+        if engine == "fast" and options.precision != "float32" and hardware.bfloat16_pays():
             gain = 1.5
         threads = options.threads or hardware.cores() / world_size(on_this_machine=True)
         speed = 0.6 * gain * hardware.matmul_speed(threads)
@@ -107,6 +109,7 @@ def configure(
     notify: Notify,
 ) -> tuple[Config, RunConfig]:
     """`base` is the model to fine-tune, if there is one."""
+    rules = dataset.heuristics
     if options.preset:
         options = overridden(PAPER, options)
     if base:
@@ -123,9 +126,7 @@ def configure(
     if model.lora_rank:
         options = overridden(TrainOptions(optimizer="adamw"), options)
     if base and base.tokenizer.pretrained:
-        window = (
-            None if model.encoder_layers else min(model.context, dataset.heuristics.tuning_window)
-        )
+        window = None if model.encoder_layers else min(model.context, rules.tuning_window)
         options = overridden(TrainOptions(optimizer="adamw", window=window), options)
     window = min(options.window or model.context, model.context)
     dataset.check_context(window, notify)
@@ -165,7 +166,7 @@ def _architecture(
     layers, width = min(sizes, key=lambda shape: abs(math.log(sizes[shape] / wanted)))
     layers = options.layers or layers
     width = options.width or rounded(width, 2 * (options.heads or kv_heads))
-    heads = options.heads or _heads(width, kv_heads)
+    heads = options.heads or _heads(width, kv_heads, _head_width(width))
     chosen = TrainOptions(
         layers=layers,
         width=width,
@@ -186,20 +187,18 @@ def _with_induction(
 
     Copying needs a long context, wide heads, and columns that RoPE hardly turns.
     """
-    usual = dataset.copies and options.optimizer in (None, "muon")
-    if not (usual if options.induction is None else options.induction):
+    pays = dataset.copies and options.optimizer in (None, "muon")
+    wanted = pays if options.induction is None else options.induction
+    if not wanted:
         return None
-    heads = options.heads or _heads(model.width, options.kv_heads or 1, usual=64)
-    # Each core needs a whole window, so on many cores long ones would make the batch too large.
-    many_cores = options.time and (options.threads or hardware.cores()) > 4 and work < 60
-    longest = min(64 if work < 1 else 256 if work < 2 or many_cores else 512, dataset.tokens / 100)
-    # Positions beyond --window would never be trained.
-    longer = min(2 ** int(math.log2(longest)), options.window or math.inf)
-    context = max(model.context, int(longer)) if usual else model.context
+    heads = options.heads or _heads(model.width, options.kv_heads or 1, head_width=64)
+    context = model.context
+    if pays and not options.context:
+        context = max(context, _copying_context(options, dataset, work))
     chosen = TrainOptions(
         heads=heads,
         kv_heads=options.kv_heads or heads,
-        context=model.context if options.context else context,
+        context=context,
         position_base=options.position_base or 1e7,
     )
     if induction.fits(changed := narrowed(Config, model, chosen), block):
@@ -209,11 +208,33 @@ def _with_induction(
     return None
 
 
-def _heads(width: int, kv_heads: int, usual: int = 0) -> int:
-    usual = usual or (64 if width >= 256 else 32 if width >= 64 else 16)  # the width of a head
+def _copying_context(options: TrainOptions, dataset: SizedDataset, work: float) -> int:
+    """The context that a model with an induction circuit can afford."""
+    # Each core needs a whole window, so on many cores long ones would make the batch too large.
+    many_cores = options.time and (options.threads or hardware.cores()) > 4 and work < 60
+    if work < 1:
+        longest = 64
+    elif work < 2 or many_cores:
+        longest = 256
+    else:
+        longest = 512
+    context = 1 << max(0, int(math.log2(min(longest, dataset.tokens / 100))))
+    return min(context, options.window or context)  # positions beyond it would never be trained
+
+
+def _head_width(width: int) -> int:
+    if width >= 256:
+        return 64
+    return 32 if width >= 64 else 16
+
+
+def _heads(width: int, kv_heads: int, head_width: int) -> int:
+    """The number of heads whose width is even, and nearest to this one."""
     counts = range(kv_heads, min(width, 256) + 1, kv_heads)
     fitting = [heads for heads in counts if width % (2 * heads) == 0]
-    return min(fitting, key=lambda heads: abs(math.log(width / heads / usual)), default=kv_heads)
+    return min(
+        fitting, key=lambda heads: abs(math.log(width / heads / head_width)), default=kv_heads
+    )
 
 
 def _hyperparameters(
@@ -225,33 +246,36 @@ def _hyperparameters(
     work: float,
 ) -> RunConfig:
     rules, pretrained = dataset.heuristics, bool(base and base.tokenizer.pretrained)
-    muon, length = options.optimizer in (None, "muon"), dataset.sequence_length(window)
+    length = dataset.sequence_length(window)
     matrices = (model.layers * rules.layer_size * model.width + model.vocabulary) * model.width
     token_cost = (4 if model.lora_rank else 6) * matrices  # a frozen one needs no gradient
     batch, threads = _batch_and_threads(options, dataset, length, token_cost, work, pretrained)
     step_tokens = batch * length
 
     epochs, min_steps = rules.max_epochs, rules.min_steps
-    if base:
-        epochs, min_steps = (4, 20) if pretrained else (epochs // 5, 100)
+    if pretrained:
+        epochs, min_steps = 4, 20
+    elif base:
+        epochs, min_steps = epochs // 5, 100
     max_steps = options.steps or max(min_steps, int(epochs * dataset.tokens / step_tokens))
     # In a timed run the clock will decide, and this is the likely number.
     steps = options.steps or min(max_steps, work * UNIT / (token_cost * step_tokens))
 
     lr, warmup = _learning_rate(options, rules.muon_lr, model, steps, bool(base), pretrained)
+    epochs_a_step = step_tokens / dataset.tokens if dataset.has_validation else 0.0
     # Text that is read many times would be memorised. The best cure is weight decay that makes
     # the model forget within an epoch or a few. But that would also erase what --from brought.
-    epochs_a_step = step_tokens / dataset.tokens if dataset.has_validation else 0.0
     decay = 0.0 if base else rules.decay_per_epoch * epochs_a_step
-    decay *= 0.5 if options.induction else 1  # its large embeddings and long context need less
+    if options.induction:  # its large embeddings and long context need less
+        decay *= 0.5
     known_epochs, dropouts = zip(*rules.dropout, strict=True)
 
     eval_size = options.eval_size
     if eval_size is None and pretrained:  # a large model is slow to validate
         eval_size = rounded(max(2000, 0.4 * steps * step_tokens), 1000)
-    validated = (
-        min(dataset.validation_characters, eval_size or math.inf) * dataset.tokens_per_character
-    )
+    validated_characters = min(dataset.validation_characters, eval_size or math.inf)
+    validated_tokens = validated_characters * dataset.tokens_per_character
+    eval_every = rounded(rules.validation_cost * validated_tokens / step_tokens, 10)
 
     is_large = bool(base and base.weights.size > LARGE)
     on_cpu = options.device in (None, "cpu") and options.engine != "torch"
@@ -261,7 +285,7 @@ def _hyperparameters(
         batch_tokens=round(step_tokens * dataset.tokens_per_label) if rules.encoder else 0,
         lr=lr,
         adam_lr=1.5 * lr,
-        warmup=warmup if warmup is not None else 0 if muon else 50,
+        warmup=warmup,
         decay_from=max_steps if options.time else int(max_steps * FLAT_SHARE),
         decay_to=max_steps,
         # An average of the weights does the last part of the annealing, at no cost in progress.
@@ -270,9 +294,7 @@ def _hyperparameters(
         weight_decay=_two_digits(min(max(0.05, decay / lr), 0.04 / lr)),
         dropout=round(float(np.interp(steps * epochs_a_step, known_epochs, dropouts)), 2),
         eval_size=eval_size,
-        eval_every=max(
-            rounded(rules.validation_cost * validated / step_tokens, 10), rules.min_eval_every
-        ),
+        eval_every=max(eval_every, rules.min_eval_every),
         threads=threads,
         accumulate=_accumulation(batch // threads, length) if is_large and on_cpu else None,
     )
@@ -334,19 +356,18 @@ def _learning_rate(
     steps: float,
     fine_tuning: bool,
     pretrained: bool,
-) -> tuple[float, int | None]:
-    """The peak learning rate, and the warm-up if it needs a particular one."""
-    warmup, width = options.warmup, model.width
-    if options.optimizer in (None, "muon"):
-        lr = muon_lr * min(1, 96 / width) ** 0.5
-    elif model.lora_rank:
-        return options.lr or LORA_LR, min(50, round(steps / 10))
-    elif pretrained:  # it has much to lose
-        return options.lr or _two_digits(FINE_TUNING_LR * 768 / width), min(50, round(steps / 10))
+) -> tuple[float, int]:
+    """The peak learning rate, and the steps of its warm-up."""
+    width, muon = model.width, options.optimizer in (None, "muon")
+    if not muon and (model.lora_rank or pretrained):  # it has much to lose
+        lr = LORA_LR if model.lora_rank else _two_digits(FINE_TUNING_LR * 768 / width)
+        return options.lr or lr, min(ADAM_WARMUP, round(steps / 10))
+    if muon:
+        lr, warmup = muon_lr * min(1, 96 / width) ** 0.5, 0
     else:
-        lr = 0.004 * min(1, 128 / width)
+        lr, warmup = 0.004 * min(1, 128 / width), ADAM_WARMUP
     if options.schedule == "inverse-sqrt":  # as in 2017, with a warm-up that fits the run
-        warmup = rounded(min(4000, steps / 8), 10) if warmup is None else warmup
+        warmup = rounded(min(4000, steps / 8), 10) if options.warmup is None else options.warmup
         lr = min(lr, (width * max(warmup, 1)) ** -0.5)
     return options.lr or _two_digits(lr / 4 if fine_tuning else lr), warmup
 
@@ -374,9 +395,8 @@ def to_repeat(options: TrainOptions, model: Config, run: RunConfig) -> TrainOpti
         options = replace(options, heads=model.heads, context=model.context)
     elif model.lora_rank:
         options = replace(options, lora=model.lora_rank)
-    fitted_warmup = (
-        run.warmup != (0 if run.optimizer == "muon" else 50) or run.schedule == "inverse-sqrt"
-    )
+    usual_warmup = 0 if run.optimizer == "muon" else ADAM_WARMUP
+    fitted_warmup = run.warmup != usual_warmup or run.schedule == "inverse-sqrt"
     return replace(
         options,
         time=None,

@@ -10,14 +10,23 @@ working time. The clock tells it by the processor time that the process was give
 
 import math
 import time
+from dataclasses import dataclass
 
 FLAT_SHARE = 0.35  # of the steps come before the learning rate starts to fall
 SETTLING_STEPS = 3  # are slower than the rest: they touch new memory and record their calls
 TO_EXIT = 0.2  # seconds
 MARGIN = 0.98
 PAUSE = 0.5  # seconds without running, beyond what the last step took
-STRETCH = 0.25  # seconds of steps over which the share of a core is measured
+INTERVAL = 0.25  # seconds of steps over which the share of a core is measured
 CROWDED = 0.8  # × the best such share; below it, other programs are in the way
+
+
+@dataclass
+class Interval:
+    """Some successive steps."""
+
+    seconds: float = 0.0
+    cpu: float = 0.0  # the processor time that this thread got
 
 
 class Clock:
@@ -29,9 +38,8 @@ class Clock:
         self.marks: list[tuple[int, float]] = []  # the first steps, and when they ended
         self.wall, self.cpu = began, max(0.0, time.process_time() - (time.monotonic() - began))
         self.running = self.crowded_out = self.last_step = 0.0
-        # For each stretch of steps: its seconds, and the processor time that this thread got.
-        self.stretches: list[tuple[float, float]] = []
-        self.open, self.best_share = (0.0, 0.0), 1.0
+        self.intervals: list[Interval] = []
+        self.current, self.best_share = Interval(), 1.0
 
     def spent(self) -> float:
         """Seconds of working time so far."""
@@ -63,18 +71,14 @@ class Clock:
         if len(self.marks) <= SETTLING_STEPS:
             self.marks.append((step, now))
             return
-        self.open = (
-            self.open[0] + self.running - running,
-            self.open[1] + time.thread_time() - thread,
-        )
-        if self.open[0] >= max(STRETCH, now / 200):
-            self.stretches.append(self.open)
-            self.open = (0.0, 0.0)
-            self.best_share = max(core / seconds for seconds, core in self.stretches)
+        self.current.seconds += self.running - running
+        self.current.cpu += time.thread_time() - thread
+        if self.current.seconds >= max(INTERVAL, now / 200):
+            self.intervals.append(self.current)
+            self.current = Interval()
+            self.best_share = max(x.cpu / x.seconds for x in self.intervals)
             if least := CROWDED * self.best_share:
-                self.crowded_out = sum(
-                    max(0, seconds - core / least) for seconds, core in self.stretches
-                )
+                self.crowded_out = sum(max(0, x.seconds - x.cpu / least) for x in self.intervals)
 
     def pace(self, step: int) -> float:
         """Seconds a step, with validating and saving included. A coarse clock may read 0."""
@@ -88,7 +92,10 @@ class Clock:
     def final_steps(self, step: int, most: int) -> int:
         """The steps that the run will have, once it is time for the learning rate to fall, or 0."""
         steps = self.likely_steps(step, most)
-        settled = step > self.marks[0][0] + 2 * SETTLING_STEPS
-        # If the cores have been crowded all along, wait longer for a sight of the true speed.
-        flat = 2 * FLAT_SHARE if self.best_share < 0.6 else FLAT_SHARE
-        return 0 if step < steps * (flat if settled else 1) else steps
+        if step <= self.marks[0][0] + 2 * SETTLING_STEPS:
+            flat = 1.0  # the speed is not known yet
+        elif self.best_share < 0.6:
+            flat = 2 * FLAT_SHARE  # the cores have been crowded all along: wait for the true speed
+        else:
+            flat = FLAT_SHARE
+        return steps if step >= flat * steps else 0

@@ -14,7 +14,7 @@ from byhand.training.config import RunConfig
 
 @dataclass(frozen=True)
 class Shard:
-    """A stretch of the flat array that one call updates."""
+    """A slice of the flat array that one call updates."""
 
     span: slice
     decays: bool  # gains and biases have no weight decay

@@ -68,10 +68,9 @@ def seconds(time: str | float) -> float:
     total = 0.0
     if found := re.fullmatch(rf"{parts}(?:{number})?\s*", str(time).lower()):
         hours, minutes, secs, bare = (float(x or 0) for x in found.groups())
-        if not (found[3] and found[4]):
-            total = (
-                3600 * hours + 60 * minutes + secs + bare * (60 if found[1] and not found[2] else 1)
-            )
+        bare_unit = 60 if found[1] and not found[2] else 1
+        if not (found[3] and found[4]):  # there is no unit below the second
+            total = 3600 * hours + 60 * minutes + secs + bare * bare_unit
     if not 0 < total < 1e9:
         raise ByhandError(
             f"--time must be a length of time such as 30s, 5m or 1h30m, not {time!r}."
@@ -92,17 +91,17 @@ def _read_toml(path: Path) -> TrainOptions:
         raise ByhandError(f"{path} cannot be read: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
         raise ByhandError(f"{path} is not a UTF-8 TOML file: {error}.") from error
-    values: dict[str, object] = {}
+    entries: list[tuple[str, object]] = []
     for key, value in document.items():
-        for written, item in value.items() if isinstance(value, dict) else [(key, value)]:
-            name = "from_model" if written == "from" else written.replace("-", "_")
-            if name in values:
-                raise ByhandError(f"{path} sets {written} twice.")
-            if name in COMMAND_LINE_ONLY:
-                raise ByhandError(
-                    f"{path}: {flag(name)} belongs on the command line, not in the file."
-                )
-            values[name] = [item] if name == "data" and isinstance(item, str) else item
+        entries += value.items() if isinstance(value, dict) else [(key, value)]
+    values: dict[str, object] = {}
+    for key, value in entries:
+        name = "from_model" if key == "from" else key.replace("-", "_")
+        if name in values:
+            raise ByhandError(f"{path} sets {key} twice.")
+        if name in COMMAND_LINE_ONLY:
+            raise ByhandError(f"{path}: {flag(name)} belongs on the command line, not in the file.")
+        values[name] = [value] if name == "data" and isinstance(value, str) else value
     try:
         options = _parse(values)
     except ByhandError as error:

@@ -20,7 +20,7 @@ MAPS = 8  # attention layers, and heads of each
 MAPPED_TOKENS = 128
 
 
-class Glimpse(Plain):
+class ProbeEngine(Plain):
     """Keeps the attention weights and the probabilities of one forward pass."""
 
     attention: dict[Scope, Array]
@@ -57,9 +57,9 @@ def take_snapshot(run: Run, weights: Weights, samples: Callable[[int], list[str]
 
 def _snapshot(run: Run, weights: Weights, samples: Callable[[int], list[str]]) -> Json:
     saved, probe, model = run.saved, _probe(run), Transformer(run.saved.config, run.saved.block)
-    glimpse = Glimpse(weights)
-    glimpse.attention = {}
-    model.loss(glimpse, probe)
+    engine = ProbeEngine(weights)
+    engine.attention = {}
+    model.loss(engine, probe)
 
     def label(id: int) -> str:
         return visible(saved.tokenizer.label(id))
@@ -68,7 +68,7 @@ def _snapshot(run: Run, weights: Weights, samples: Callable[[int], list[str]]) -
     reader = saved.source_tokenizer or saved.tokenizer
     source = [visible(reader.label(id)) for id in probe.source.ids] if probe.source else []
     layers = []
-    for scope, heads in list(glimpse.attention.items())[-MAPS:]:
+    for scope, heads in list(engine.attention.items())[-MAPS:]:
         rows = tokens if scope.stack == saved.config.stack else source
         columns = source if scope.sublayer == "cross_attention" else rows
         layers.append(pictures.attention_layer(scope, rows, columns, list(heads[:MAPS])))
@@ -78,7 +78,7 @@ def _snapshot(run: Run, weights: Weights, samples: Callable[[int], list[str]]) -
     texts = samples(40) if run.record.progress.step or is_cheap else []
     return {
         "samples": [text[:400] for text in texts],
-        "next": pictures.next_tokens(glimpse.probabilities, tokens, probe.labels, label, most=5),
+        "next": pictures.next_tokens(engine.probabilities, tokens, probe.labels, label, most=5),
         "attention": layers,
         "embeddings": pictures.embedding_map(
             table, probe.inputs.ids.tolist(), label, MAPPED_TOKENS

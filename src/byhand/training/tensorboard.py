@@ -34,8 +34,9 @@ class TensorBoard(Observer):
         assert loop.out
         folder, step = loop.out.absolute() / FOLDER, loop.progress.step
         earlier = list(folder.glob(f"events.out.tfevents.*{SUFFIX}"))
-        for file in [] if step else earlier:
-            file.unlink()
+        if not step:
+            for file in earlier:
+                file.unlink()
         if not loop.record.options.tensorboard:
             return
         # SummaryWriter's own thread would die on a full disk, and then hold up training for ever.

@@ -1,6 +1,5 @@
 """Observers that time a comparison's runs."""
 
-import statistics
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -32,19 +31,18 @@ class Stopwatch(Observer):
         if self.seen > SETTLING_STEPS or loop.progress.finished:
             self.times.append(loop.clock.last_step)
         if self.times and loop.history[-1]["step"] == loop.progress.step:
-            loop.history[-1]["seconds_a_step"], self.times = (
-                sorted(self.times)[len(self.times) // 4],
-                [],
-            )
+            loop.history[-1]["seconds_a_step"] = sorted(self.times)[len(self.times) // 4]
+            self.times = []
 
 
 def seconds_of_steps(history: list[Json]) -> float:
-    timed = [
-        (row["seconds_a_step"], row["step"] - earlier["step"])
-        for earlier, row in pairwise(history)
-        if "seconds_a_step" in row
-    ]
-    return float(history[-1]["step"] * statistics.fmean(*zip(*timed, strict=True)))
+    """All the steps, at the mean pace of those that were timed."""
+    seconds = steps = 0.0
+    for earlier, row in pairwise(history):
+        if "seconds_a_step" in row:
+            steps += row["step"] - earlier["step"]
+            seconds += row["seconds_a_step"] * (row["step"] - earlier["step"])
+    return float(history[-1]["step"] * seconds / steps)
 
 
 class StepsKnown(Exception):  # noqa: N818 (no error)
