@@ -149,7 +149,7 @@ def test_a_task_from_python_gets_its_accuracy():
         ("--variant --gated --variant --gated", "Two variants"),
         ("--variant --gated --seeds 0", "from 1 to"),
         ("--variant --gated --resume --out c", "holds no comparison"),
-        ("--variant --gated --tensorboard", "need an --out"),
+        ("--variant --gated --tensorboard", "--tensorboard needs an --out"),
         ("--variant --gated --heads 5 --out c", "not divisible"),
     ],
 )

@@ -59,7 +59,7 @@ def train(
     clock = Clock(began or time.monotonic())
     launch = launch_of(data, config, settings, progress, block, out, resume, overwrite)
     runner = CallbackRunner(callbacks)
-    run, stopped_by = replace(launch, callbacks=[runner]).train(clock)
+    run, stopped_by = launch.train(clock, runner)
     if runner.error:
         if launch.out:
             runner.error.add_note(f"Step {run.record.progress.step:,} is saved in {launch.out}.")

@@ -33,11 +33,9 @@ class Launch:
     overwrite: bool = False
     block: type[Block] = Block
     source: TaskSource | None = None  # a task that was given in Python
-    callbacks: Sequence[Observer] = ()
 
     def __post_init__(self) -> None:
-        has_data = bool(self.options.data or self.options.task)
-        if not self.resume and not has_data:
+        if not self.resume and not self.names_data:
             raise ByhandError(
                 "Name the text to train on: files, folders, shakespeare or tinyllm. "
                 "Or give a --task."
@@ -46,6 +44,10 @@ class Launch:
             raise ByhandError("Give --resume or --overwrite, not both.")
         if self.resume and self.out is None:
             raise ByhandError("--resume needs the run's folder as --out.")
+
+    @property
+    def names_data(self) -> bool:
+        return bool(self.options.data or self.options.task)
 
     def prepare(self, mains: store.SavedModel | None = None) -> Run:
         """Read the data and size the model. It writes nothing.
@@ -73,21 +75,22 @@ class Launch:
         goes_on = self.resume and store.holds_model(out)
         # A run that was killed before its first save starts again. Under torchrun, one command
         # must serve for the start and for each restart.
-        may_start = (was_locked(out) or world_size() > 1) and (
-            self.options.data or self.options.task
-        )
+        may_start = self.names_data and (was_locked(out) or world_size() > 1)
         if self.resume and not (goes_on or may_start):
             raise ByhandError(
                 f"{out} holds no checkpoint to resume. Start the run without --resume."
             )
         return Guard(self.inputs).model_folder(out, self.resume or self.overwrite, goes_on)
 
-    def train(self, clock: Clock) -> tuple[Run, int]:
-        """The run, and the signal that stopped it, or 0."""
+    def check_out(self) -> None:
         if self.options.keep_checkpoints and self.out is None:
             raise ByhandError("--keep-checkpoints needs an --out to keep them in.")
         if self.options.tensorboard and self.out is None:
             raise ByhandError("--tensorboard needs an --out to write its logs in.")
+
+    def train(self, clock: Clock, callbacks: Observer) -> tuple[Run, int]:
+        """The run, and the signal that stopped it, or 0."""
+        self.check_out()
         with ExitStack() as held:
             group = held.enter_context(closing(_join_group()))
 
@@ -115,9 +118,9 @@ class Launch:
                 torch.set_num_threads(config.threads)
             if config.compile:
                 self.observer.note("PyTorch compiles the first step. That can take a minute.")
-            callbacks = [*self.callbacks] if group.rank == 0 else []
-            callbacks += [TensorBoard()] if out else []
-            loop = Loop(run, engine, out, clock, self.observer, group, callbacks)
+            watchers = [callbacks] if group.rank == 0 else []
+            watchers += [TensorBoard()] if out else []
+            loop = Loop(run, engine, out, clock, self.observer, group, watchers)
             loop.train()
         return run, loop.signal
 

@@ -212,10 +212,13 @@ class Loop:
         self.stop_if_asked()
         if self.group.rank == 0:
             take_snapshot(run, self.trainer.result, self.samples)
-        # A metric that has not been timed yet is reckoned at ten times the cost of the loss.
-        untimed = not trained and run.dataset.merit(metrics) < 0
-        self.clock.reserve = (self.clock.spent() - began) * (10 if untimed else 1)
-        self.clock.reserve += self.checkpoints.final_save_takes + self.replying_takes
+        validating_takes = self.clock.spent() - began
+        if not trained and run.dataset.merit(metrics) < 0:
+            validating_takes *= (
+                10  # the metric has yet to be measured, and costs more than the loss
+            )
+        saving_takes = self.checkpoints.final_save_takes
+        self.clock.reserve = validating_takes + saving_takes + self.replying_takes
         self.observer.validated(self)
         self.release_memory()
 
@@ -299,11 +302,16 @@ class Loop:
     @contextmanager
     def deferring_signals(self) -> Iterator[None]:
         """A signal stops the run between two steps. A second Ctrl-C or SIGTERM acts at once."""
+        if threading.current_thread() is not threading.main_thread():
+            yield  # only the main thread may handle signals
+            return
+        urgent = [signal.SIGINT, signal.SIGTERM]
+        deferred = list(urgent)
         # A terminal that closes may send SIGHUP twice. Under nohup it stays ignored.
-        hang_up = getattr(signal, "SIGHUP", None)
-        patient = [hang_up] if hang_up and signal.getsignal(hang_up) == signal.SIG_DFL else []
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+            deferred.append(signal.SIGHUP)
 
-        def restore(numbers: Iterable[int]) -> None:
+        def restore(numbers: Iterable[signal.Signals]) -> None:
             for number in numbers:
                 signal.signal(number, earlier[number] or signal.SIG_DFL)
 
@@ -311,10 +319,8 @@ class Loop:
             self.signal = number
             restore(urgent)
 
-        main = threading.current_thread() is threading.main_thread()
-        urgent: list[int] = [signal.SIGINT, signal.SIGTERM]
-        earlier = {x: signal.signal(x, defer) for x in (*urgent, *patient) if main}
+        earlier = {number: signal.signal(number, defer) for number in deferred}
         try:
             yield
         finally:
-            restore(earlier)
+            restore(deferred)

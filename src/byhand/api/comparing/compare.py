@@ -17,8 +17,8 @@ from typing import Any
 import msgspec
 
 from byhand.api.blocks import BlockOrFile
-from byhand.api.callbacks import CallbackRunner, Callbacks
-from byhand.api.comparing.variants import Idea, folder_for, pinned_by, resolved_by
+from byhand.api.callbacks import Callbacks, as_callbacks
+from byhand.api.comparing.variants import VariantSpec, folder_for, pinned_by, resolved_by
 from byhand.api.comparing.watching import Pilot, StepsKnown, Stopwatch, seconds_of_steps
 from byhand.api.model import PathLike
 from byhand.api.train import launch_of, train
@@ -32,9 +32,10 @@ from byhand.store import atomic
 from byhand.store import folder as store
 from byhand.store.folder import Json
 from byhand.store.guard import Guard
+from byhand.training.launch import Launch
 from byhand.training.loop import Loop
 from byhand.training.record import RunRecord
-from byhand.training.run import Run
+from byhand.training.run import Run, data_paths
 from byhand.ui.comparison import Budget, Comparison, Trial, Variant
 from byhand.ui.text import duration, note
 
@@ -77,23 +78,22 @@ def compare(
     """
     if not (isinstance(variants, Mapping) and variants):
         raise ByhandError('Give variants, such as {"baseline": {}, "gated": {"gated": True}}.')
-    ideas = {name: Idea.of(name, variant, block) for name, variant in variants.items()}
+    specs = {name: VariantSpec.of(name, variant, block) for name, variant in variants.items()}
     launch = launch_of(data, config, settings, False, None, out, resume, overwrite)
     shared, folder = launch.options, launch.out
-    _check(shared, launch.source, folder)
-    callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
-    CallbackRunner(callbacks)  # refuses what is no callback
+    _check(launch)
+    callbacks = as_callbacks(callbacks)
     numbers = _seeds(seeds, shared.seed)
-    shared = replace(
-        shared, seed=None, time=shared.time or (None if shared.steps else DEFAULT_SECONDS)
-    )
+    shared = replace(shared, seed=None)
+    if not (shared.time or shared.steps):
+        shared = replace(shared, time=DEFAULT_SECONDS)
     if folder and resume and not (folder / FILE).exists():
         raise ByhandError(f"{folder} holds no comparison to resume. Start it without --resume.")
-    guard = Guard([*launch.inputs, *(path for idea in ideas.values() for path in idea.inputs)])
+    guard = Guard([*launch.inputs, *(path for spec in specs.values() for path in spec.inputs)])
     with guard.model_folder(folder, overwrite, resume) if folder else nullcontext() as cleared:
         state = _state(folder, given(shared), resume)
         state.comparison.seeds = numbers
-        runner = Runner(state, ideas, shared, launch.source, callbacks, cleared, guard, progress)
+        runner = Runner(state, specs, shared, launch.source, callbacks, cleared, guard, progress)
         try:
             runner.plan(block)
             runner.run_all()
@@ -107,7 +107,7 @@ class Runner:
     def __init__(
         self,
         state: State,
-        ideas: dict[str, Idea],
+        specs: dict[str, VariantSpec],
         shared: TrainOptions,
         task: TaskSource | None,
         callbacks: Callbacks,
@@ -116,7 +116,7 @@ class Runner:
         progress: bool,
     ) -> None:
         """`task` is one that was given in Python."""
-        self.state, self.found, self.ideas = state, state.comparison, ideas
+        self.state, self.found, self.specs = state, state.comparison, specs
         self.shared, self.task, self.callbacks = shared, task, callbacks
         self.out, self.guard, self.progress = out, guard, progress
         self.said: set[str] = set()
@@ -124,55 +124,60 @@ class Runner:
     def plan(self, shared_block: BlockOrFile | None) -> None:
         """Size every variant before any is trained."""
         state, found, earlier = self.state, self.found, self.found.variants
-        run = self.prepared(self.shared, shared_block)  # refuses data that has changed
-        if not found.steps:
-            state.pinned, found.validated = pinned_by(run), run.dataset.has_validation
-            found.unit = "character" if run.record.data.tokens_per_character else "token"
-            if run.dataset.copies and self.shared.induction is None and self.start_differently():
-                self.say("Not every variant can start with an induction circuit, so none does.")
-                run = self.prepared(replace(self.shared, induction=False), shared_block)
-                state.pinned = pinned_by(run) | {"induction": False}
-        del run
+        self.pin(shared_block)
         found.steps = found.steps or self.shared.steps or self.steps_in_time()
+        found.runs = [x for x in found.runs if not x.error]  # those that failed are tried again
+        trained = [x.variant for x in found.runs]
+        if missing := [name for name in trained if name not in self.specs]:
+            raise ByhandError(f"The comparison also has {missing[0]}. Give that variant too.")
         variants: dict[str, Variant] = {}
-        for name, idea in self.ideas.items():
-            if any(x.variant == name and not x.error for x in found.runs):
-                if earlier[name].asked != idea.fingerprint():
-                    raise ByhandError(
-                        f"{name} has changed since its runs. Give it a new name, or start again "
-                        "with --overwrite."
-                    )
+        for name, spec in self.specs.items():
+            if name not in trained:
+                taken = [x.folder for key, x in (earlier | variants).items() if key != name]
+                variants[name] = self.planned(name, folder_for(name, taken))
+            elif earlier[name].asked == spec.fingerprint():
                 variants[name] = earlier[name]
-                continue
-            taken = [x.folder for key, x in (earlier | variants).items() if key != name]
-            variants[name] = self.planned(
-                name, Variant(folder_for(name, taken), idea.fingerprint())
-            )
+            else:
+                raise ByhandError(
+                    f"{name} has changed since its runs. Give it a new name, or start again "
+                    "with --overwrite."
+                )
             if earlier.get(name) != variants[name]:
                 state.stopped = {x: owner for x, owner in state.stopped.items() if owner != name}
-        kept = list(dict.fromkeys(x.variant for x in found.runs if not x.error))
-        if missing := [name for name in kept if name not in variants]:
-            raise ByhandError(f"The comparison also has {missing[0]}. Give that variant too.")
-        found.variants, found.runs = variants, [x for x in found.runs if not x.error]  # try again
+        found.variants = variants
         if all(x.error for x in variants.values()):
             raise ByhandError(found.failures[0])
         self.save()
 
+    def pin(self, block: BlockOrFile | None) -> None:
+        """Choose, once for all the variants, what `train` would fit to each."""
+        state, found = self.state, self.found
+        run = self.prepared(self.shared, block)  # refuses data that has changed
+        if found.steps:
+            return  # the comparison is being resumed
+        state.pinned, found.validated = pinned_by(run), run.dataset.has_validation
+        found.unit = "character" if run.record.data.tokens_per_character else "token"
+        if run.dataset.copies and self.shared.induction is None and self.start_differently():
+            self.say("Not every variant can start with an induction circuit, so none does.")
+            run = self.prepared(replace(self.shared, induction=False), block)
+            state.pinned = pinned_by(run) | {"induction": False}
+
     def start_differently(self) -> bool:
         """Whether some variants would get an induction circuit unasked, and others would not."""
         starts = set()
-        for idea in self.ideas.values():
-            options = idea.settings(self.shared, self.state.pinned)
+        for spec in self.specs.values():
+            options = spec.settings(self.shared, self.state.pinned)
             if options.induction is None and not options.from_model:
                 with suppress(Exception):  # `planned` reports it
-                    starts.add(self.prepared(options, idea.block).record.config.induction)
+                    starts.add(self.prepared(options, spec.block).record.config.induction)
         return len(starts) > 1
 
-    def planned(self, name: str, variant: Variant) -> Variant:
-        idea = self.ideas[name]
-        options = idea.settings(self.shared, self.state.pinned)
+    def planned(self, name: str, folder: str) -> Variant:
+        spec = self.specs[name]
+        variant = Variant(folder, spec.fingerprint())
+        options = spec.settings(self.shared, self.state.pinned)
         try:
-            run = self.prepared(replace(options, time=None, steps=self.found.steps), idea.block)
+            run = self.prepared(replace(options, time=None, steps=self.found.steps), spec.block)
         except Exception as error:
             variant.error = _described(error)
             self.say(f"{name} cannot be trained: {variant.error}")
@@ -194,13 +199,13 @@ class Runner:
 
     def steps_in_time(self) -> int:
         """As many as `train --time` would do for the first variant."""
-        name, idea = next(iter(self.ideas.items()))
+        name, spec = next(iter(self.specs.items()))
         self.say(f"Finding how many steps {name} does in {duration(float(self.shared.time or 0))}.")
-        options = idea.settings(self.shared, self.state.pinned)
+        options = spec.settings(self.shared, self.state.pinned)
         options = replace(options, tensorboard=None, keep_checkpoints=None, patience=None)
         settings = self.settings(options, self.found.seeds[0])
         try:
-            model = train(**settings, block=idea.block, progress=Pilot(self.say, self.check))
+            model = train(**settings, block=spec.block, progress=Pilot(self.say, self.check))
         except StepsKnown as known:
             return int(known.args[0])
         return RunRecord.from_json(model.saved.training).progress.step
@@ -221,8 +226,9 @@ class Runner:
             variant, steps = found.variants[name], round(found.steps * _speed(own, paces[first]))
             variant.steps_in_equal_time = variant.steps_in_equal_time or max(steps, 1)
         for seed in found.seeds:
-            for name in (name for name in timed if seed in timed[name]):
-                self.run_once(name, "time", seed, found.variants[name].steps_in_equal_time)
+            for name, trials in timed.items():
+                if seed in trials:
+                    self.run_once(name, "time", seed, found.variants[name].steps_in_equal_time)
 
     def forget_equal_time(self) -> None:
         """Another variant has become the first, so the time to equal has changed."""
@@ -255,9 +261,11 @@ class Runner:
     def train(self, trial: Trial, steps: int) -> None:
         variant = self.found.variants[trial.variant]
         options = _lasting(parse(TrainOptions, variant.options), steps)
-        arguments = self.settings(options, trial.seed) | {"callbacks": self.callbacks}
+        arguments = self.settings(options, trial.seed)
         if self.out:
-            trial.folder = f"{variant.folder}-seed{trial.seed}" + "-time" * (trial.budget == "time")
+            trial.folder = f"{variant.folder}-seed{trial.seed}"
+            if trial.budget == "time":
+                trial.folder += "-time"
             out = self.out / trial.folder
             was_stopped = self.state.stopped.get(trial.folder) == trial.variant
             resume = was_stopped and store.holds_model(out)
@@ -267,8 +275,8 @@ class Runner:
             arguments |= {"out": out, "resume": resume, "overwrite": not resume}
             self.state.stopped[trial.folder] = trial.variant
             self.save()
-        watch = Stopwatch(self.say, self.check)
-        saved = train(**arguments, block=self.ideas[trial.variant].block, progress=watch).saved
+        block, watch = self.specs[trial.variant].block, Stopwatch(self.say, self.check)
+        saved = train(**arguments, block=block, progress=watch, callbacks=self.callbacks).saved
         record = RunRecord.from_json(saved.training)
         best = record.progress
         trial.steps, trial.scores, trial.history = best.step, best.best_scores, saved.metrics
@@ -293,23 +301,23 @@ class Runner:
             atomic.write_all(self.out, {FILE: store.json_bytes(asdict(self.state))}, ())
 
 
-def _check(shared: TrainOptions, task: object, out: Path | None) -> None:
+def _check(launch: Launch) -> None:
     if world_size() > 1:
         raise ByhandError("compare runs in one process. Start it without torchrun.")
-    files = [*shared.data, shared.target, shared.val, shared.val_target, shared.task]
-    if isinstance(task, Iterator) or any(map(is_stream, filter(None, files))):
+    if isinstance(launch.source, Iterator) or any(map(is_stream, data_paths(launch.options))):
         raise ByhandError("Each run reads the data again, so it cannot be a pipe or an iterator.")
-    if not out and (shared.tensorboard or shared.keep_checkpoints):
-        raise ByhandError("--tensorboard and --keep-checkpoints need an --out to write in.")
+    launch.check_out()
 
 
 def _seeds(seeds: int | Iterable[int], first: int | None) -> list[int]:
-    if isinstance(seeds, Iterable) and first is not None:
-        raise ByhandError("Give a list of seeds, or the first seed, but not both.")
-    if not (isinstance(seeds, Iterable) or (type(seeds) is int and 0 < seeds <= 1000)):
+    if isinstance(seeds, Iterable):
+        if first is not None:
+            raise ByhandError("Give a list of seeds, or the first seed, but not both.")
+    elif type(seeds) is int and 0 < seeds <= 1000:
+        seeds = range(first or 0, (first or 0) + seeds)
+    else:
         raise ByhandError(f"--seeds must be a whole number from 1 to 1,000, not {seeds!r:.40}.")
-    listed = seeds if isinstance(seeds, Iterable) else range(first or 0, (first or 0) + seeds)
-    numbers = [parse(TrainOptions, {"seed": seed}).seed or 0 for seed in listed]
+    numbers = [parse(TrainOptions, {"seed": seed}).seed or 0 for seed in seeds]
     if not numbers or len(set(numbers)) < len(numbers):
         raise ByhandError("The seeds must be at least one, and all different.")
     return numbers
@@ -343,11 +351,13 @@ def _speed(paces: list[float], reference: list[float]) -> float:
 
 
 def _lasting(options: TrainOptions, steps: int) -> TrainOptions:
-    """With the schedule stretched to so many steps."""
-    ratio = steps / (options.steps or steps)
-    bounds = {x: getattr(options, x) for x in ("decay_from", "decay_to")}
-    stretched: dict[str, Any] = {x: round(step * ratio) for x, step in bounds.items() if step}
-    return replace(options, steps=steps, **stretched)
+    """With the schedule scaled to so many steps."""
+
+    def scaled(step: int | None) -> int | None:
+        return step and round(step * (steps / (options.steps or steps)))
+
+    decay_from, decay_to = scaled(options.decay_from), scaled(options.decay_to)
+    return replace(options, steps=steps, decay_from=decay_from, decay_to=decay_to)
 
 
 def _described(error: Exception) -> str:

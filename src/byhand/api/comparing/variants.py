@@ -19,7 +19,7 @@ from byhand.training.options import gather, inputs_of
 from byhand.training.run import Run
 
 SHARED = (
-    *(spec.name for spec in fields(FileOptions)),
+    *(field.name for field in fields(FileOptions)),
     *(name for name in TASK_OPTIONS if name != "format"),
     *("data", "lines", "labels", "val", "val_target", "eval_size", "steps", "time", "seed"),
 )
@@ -38,14 +38,14 @@ RELEASES = {
 
 
 @dataclass(frozen=True)
-class Idea:
+class VariantSpec:
     """A variant, as the user gave it."""
 
     options: TrainOptions
     block: BlockOrFile | None
 
     @classmethod
-    def of(cls, name: object, variant: object, shared_block: BlockOrFile | None) -> "Idea":
+    def of(cls, name: object, variant: object, shared_block: BlockOrFile | None) -> "VariantSpec":
         if not (isinstance(name, str) and name.strip()):
             raise ByhandError(f"A variant's name is a text, and {name!r:.60} is not one.")
         settings: dict[str, Any] = {"block": variant}
@@ -107,7 +107,8 @@ def resolved_by(run: Run) -> Json:
 
 def folder_for(name: str, taken: Iterable[str]) -> str:
     word = re.sub(r"[^a-z0-9.]+", "-", name.lower())[:40].strip("-.") or "variant"
-    used = set(taken)
-    return next(
-        x for n in range(1, len(used) + 2) if (x := f"{word}-{n}" if n > 1 else word) not in used
-    )
+    used, folder, number = set(taken), word, 1
+    while folder in used:
+        number += 1
+        folder = f"{word}-{number}"
+    return folder
