@@ -40,7 +40,7 @@ def spread():
     print("| exercise | numbers | largest exponential | digits to write |\n" + "| --- " * 4 + "|")
     for name, only in EXERCISES:
         model, options = byhand.load(name), WorksheetOptions(only)
-        drawn = list(exercises_for(model.predictor, STUDENTS, Setup(), options, print))
+        drawn = list(exercises_for(model, STUDENTS, Setup(), options, print))
         records = (model.explain(seed=seed).record for seed in range(len(STUDENTS)))
         seeded = [Exercise(x, [x[step.name] for step in drawn[0].blanks], 2) for x in records]
         title = f"`{name}`, {f'`{only[0]}`' if only else 'one head'}"

@@ -96,7 +96,7 @@ def test_the_draw_is_that_of_generate(pairs, settings, prompt):
         options = settings | {"seed": seed, "max_tokens": 3}
         trace = pairs.lesson("sampling", prompt, **options)
         drawn = [token(trace, name) for name in trace if name.endswith(".token")]
-        chosen = sampled(pairs.predictor, prompt, GenerateOptions.of(options))
+        chosen = sampled(pairs, prompt, GenerateOptions.of(options))
         labels = trace.step("draw1.all_logits").columns.labels
         assert drawn == [labels[choice.id] for choice in chosen]
     assert_formulas_give_the_values(trace)
@@ -104,8 +104,8 @@ def test_the_draw_is_that_of_generate(pairs, settings, prompt):
 
 def test_a_draw_that_has_been_made_is_worked_out(pairs):
     draws = []
-    list(continuation(pairs.predictor, "the", GenerateOptions(max_tokens=2, seed=0), draws.append))
-    record = record_of_draw(pairs.predictor, draws[-1])
+    list(continuation(pairs, "the", GenerateOptions(max_tokens=2, seed=0), draws.append))
+    record = record_of_draw(pairs, draws[-1])
     drawn, labels = record["draw.token"], record["draw.all_logits"].columns.labels
     assert drawn.token(drawn.value.item()) == labels[draws[-1].token]
 

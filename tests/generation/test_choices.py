@@ -18,7 +18,7 @@ def softmax(logits):
 )
 def test_the_choices_are_those_of_generate_and_each_holds_its_draw(trained, prompt, options):
     model, options = byhand.load(trained), {"seed": 4, "max_tokens": 30, **options}
-    choices = list(sampled(model.predictor, prompt, GenerateOptions(**options)))
+    choices = list(sampled(model, prompt, GenerateOptions(**options)))
     assert "".join(x.text for x in choices) == model.generate(prompt, **options)
     numbers = np.random.default_rng(4).random(len(choices))
     for choice, number in zip(choices, numbers, strict=True):
@@ -32,7 +32,7 @@ def test_the_choices_are_those_of_generate_and_each_holds_its_draw(trained, prom
 def test_a_candidate_says_which_rule_cut_it(trained):
     model = byhand.load(trained)
     options = GenerateOptions(temperature=3, top_k=5, top_p=0.6, max_tokens=12, seed=1)
-    for choice in sampled(model.predictor, "Zoë", options):
+    for choice in sampled(model, "Zoë", options):
         tempered = np.sort(softmax(model.logits(choice.context)[-1] / 3))[::-1]
         kept = 1 + int((tempered[:5].cumsum() < 0.6 * tempered[:5].sum()).sum())
         cuts = [None] * kept + ["top-p"] * (5 - kept) + ["top-k"] * 3
@@ -48,7 +48,7 @@ def test_the_penalty_and_min_p_are_shown(trained):
         temperature=2, min_p=0.3, repetition_penalty=1.5, max_tokens=8, seed=1
     )
     cuts = set()
-    for choice in sampled(model.predictor, "The cook", options):
+    for choice in sampled(model, "The cook", options):
         logits, seen = model.logits(choice.context)[-1], choice.context
         logits[seen] = np.minimum(logits[seen] / 1.5, logits[seen] * 1.5)
         tempered = softmax(logits / 2)
@@ -64,7 +64,7 @@ def test_the_penalty_and_min_p_are_shown(trained):
 @pytest.mark.parametrize("beam", [1, 4])
 def test_the_search_is_that_of_translate(translator, beam):
     model, line = byhand.load(translator), "3 May 1999"
-    (search,) = translated(model.predictor, line, Search(beam))
+    (search,) = translated(model, line, Search(beam))
     assert [x.text for x in search.found] == [x.text for x in next(model.translations(line, beam))]
     total = 0.0
     for n, choice in enumerate(search.choices):

@@ -11,8 +11,6 @@ from byhand.data import labels, vocabulary
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError
 from byhand.evaluation.confusion import confusion
-from byhand.generation import choices
-from byhand.generation.options import GenerateOptions
 from byhand.training.loop import Observer
 from byhand.ui import reports
 
@@ -76,9 +74,8 @@ def test_the_answer_is_always_a_label_with_its_probability(run):
         assert model.classify(text).probabilities == pytest.approx(each.probabilities, abs=1e-4)
     assert model.classify([]) == []
     assert model.generate(texts) == [x.label for x in found]
-    (choice,) = choices.sampled(model.predictor, texts[0], GenerateOptions())  # as the studio does
-    assert choice.text == "good"
-    assert choice.candidates[0].probability == pytest.approx(found[0].probability, abs=1e-4)
+    drawn = model.lesson("sampling", texts[0], temperature=1)["draw1.probabilities"]
+    assert drawn.max() == pytest.approx(found[0].probability, abs=1e-4)
     with pytest.raises(ByhandError, match="--top-k does not apply"):
         model.generate("A film.", top_k=2)
     with pytest.raises(ByhandError, match="has no labels"):
@@ -93,7 +90,7 @@ def test_explain_score_and_batch_read_a_text_as_classify_does(run):
     assert dict(zip(model.tokenizer.labels, shares, strict=True)) == pytest.approx(found, abs=1e-4)
     wanted = logits[model.tokenizer.labels["so so"]] - np.logaddexp.reduce(logits)
     assert model.loss(model.batch([text], ["so so"])) == pytest.approx(-wanted, abs=1e-3)
-    assert model.score(text, ["so so"]) == pytest.approx([wanted], abs=1e-3)
+    assert model.score(text, ["so so"]) == pytest.approx([np.log(found["so so"])], abs=1e-3)
     assert model.explain(text, "so so")["loss"].item() == pytest.approx(-wanted, abs=1e-3)
     own = logits[model.tokenizer.labels[max(found, key=found.get)]] - np.logaddexp.reduce(logits)
     assert model.explain(text)["loss"].item() == pytest.approx(-own, abs=1e-3)

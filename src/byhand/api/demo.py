@@ -47,7 +47,7 @@ def demo(name: str = "tinyllm", show: Callable[[str], None] = say) -> Model:
     show(f"{name} has {untrained.weights.size:,} parameters.\n{file.about}")
     show("It learns from:\n" + "".join(f"  {' → '.join(row)}\n" for row in rows))
     model = train(name, progress=observer_for_this_place(True, at_least=WATCHING))
-    if model.translates:
+    if model.kind.searches:
         _show_translator([source for source, _ in rows], untrained, model, show)
     else:
         _show_sums([line for (line,) in rows], model, show)

@@ -30,7 +30,7 @@ def evaluate(
     dataset: Dataset | None,
 ) -> Results:
     """`dataset` is the model's own, if it has just been trained."""
-    model.require_output_layer()
+    model.require("predict")
     task, source = task_source(keywords.get("task"))
     options, saved = parse(EvalOptions, {**keywords, "task": task}), model.saved
     evaluator = ModelEvaluator(model, options, translations, note)

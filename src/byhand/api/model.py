@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from byhand.api.blocks import BlockOrFile, checked_block
 from byhand.api.opening import open_int8, open_model
-from byhand.arrays import Array, Batch, Tokens, Weights
+from byhand.arrays import Array, Weights
+from byhand.data.kinds import Prompt, as_chat
 from byhand.engines.loading import chosen_engine, need_torch
 from byhand.engines.pool import EnginePool
 from byhand.errors import ByhandError
@@ -19,7 +20,7 @@ from byhand.generation.activations import Text, Texts, activations, logits
 from byhand.generation.beam import Search
 from byhand.generation.classify import Classification, classify
 from byhand.generation.conversation import ChatCache
-from byhand.generation.generate import Prompt, continuation, continuations
+from byhand.generation.generate import continuation, continuations
 from byhand.generation.options import GenerateOptions
 from byhand.generation.predictor import Predictor
 from byhand.generation.scoring import scores
@@ -63,7 +64,7 @@ def load(
     return Model(opener(name, checked_block(block)), name, engine, device)
 
 
-class Model:
+class Model(Predictor):
     def __init__(
         self,
         saved: store.SavedModel,
@@ -71,14 +72,15 @@ class Model:
         engine: str | None = None,
         device: str | None = None,
     ) -> None:
-        self.saved, self.name, self.engine, self.device = saved, name, engine, device or "cpu"
-        self.config, self.tokenizer = saved.config, saved.tokenizer
+        self.engine, self.device = engine, device or "cpu"
         layers = saved.config.layers + saved.config.encoder_layers
-        self.engines = EnginePool(saved.weights, layers, note, engine, self.device)
-        self.predictor = Predictor(saved, self.engines, name)
-        self.predictor.chat_cache = ChatCache(saved.weights)
-        self.transformer = self.predictor.transformer
+        super().__init__(saved, EnginePool(saved.weights, layers, note, engine, self.device), name)
+        self.chat_cache = ChatCache(saved.weights)
         self.dataset: Dataset | None = None  # of its task, if it has just been trained
+
+    @property
+    def predictor(self) -> Predictor:
+        return self
 
     def __repr__(self) -> str:
         return f"<byhand.Model {self.name}: {self.saved.weights.size:,} parameters>"
@@ -93,14 +95,6 @@ class Model:
         """The most tokens that the model reads at once."""
         return self.config.context
 
-    @property
-    def translates(self) -> bool:
-        return self.config.encoder_layers > 0
-
-    def encode(self, text: str) -> list[int]:
-        """The ids that the model reads for a text. Examples begin with the start token."""
-        return self.predictor.encode(text)
-
     def decode(self, ids: Iterable[int]) -> str:
         return self.tokenizer.decode(ids)
 
@@ -114,7 +108,7 @@ class Model:
 
         It takes a text or its ids. A list of several, equally long, adds a first axis.
         """
-        return logits(self.predictor, ids, source, replace)
+        return logits(self, ids, source, replace)
 
     def activations(
         self,
@@ -124,7 +118,7 @@ class Model:
         replace: Mapping[str, Replacement] | None = None,
     ) -> dict[str, Array]:
         """The steps whose names match a pattern, such as "*.head*.weights". See `logits`."""
-        return activations(self.predictor, text, patterns, source, replace)
+        return activations(self, text, patterns, source, replace)
 
     def patch(
         self,
@@ -143,8 +137,8 @@ class Model:
         from byhand.explain.patching.passes import patch
         from byhand.explain.patching.prompts import prompts_of
 
-        prompts = prompts_of(self.predictor, clean, corrupted, right, wrong)
-        return patch(self.predictor, prompts, over)
+        prompts = prompts_of(self, clean, corrupted, right, wrong)
+        return patch(self, prompts, over)
 
     @overload
     def generate(self, prompt: Prompt = "", **options: Any) -> str: ...
@@ -161,7 +155,7 @@ class Model:
         prompt = list(prompt) if isinstance(prompt, Iterator) else prompt
         prompts = list(prompt) if _is_batch(prompt) else [prompt]
         texts = [""] * len(prompts)
-        for piece in continuations(self.predictor, prompts, GenerateOptions.of(options)):
+        for piece in continuations(self, prompts, GenerateOptions.of(options)):
             texts[piece.prompt] += piece.text
         return texts if _is_batch(prompt) else texts[0]
 
@@ -173,7 +167,7 @@ class Model:
         """
         if _is_batch(prompt):
             raise ByhandError("stream takes one prompt or conversation. For a list, use generate.")
-        return continuation(self.predictor, prompt, GenerateOptions.of(options))
+        return continuation(self, prompt, GenerateOptions.of(options))
 
     def score(
         self,
@@ -189,7 +183,7 @@ class Model:
         texts = [continuations] if isinstance(continuations, str) else list(continuations)
         if not all(isinstance(text, str) for text in texts):
             raise ByhandError('score takes a list of texts, such as [" yes", " no"].')
-        return scores(self.predictor, prompt, texts, chat, system)
+        return scores(self, as_chat(prompt, chat, system), texts)
 
     @overload
     def translate(self, sentences: str, beam: int = ..., length_penalty: float = ...) -> str: ...  # type: ignore[overload-overlap]
@@ -219,7 +213,7 @@ class Model:
         """For each sentence in turn, all that the beam found, with scores, the best first."""
         sentences = [sentences] if isinstance(sentences, str) else sentences
         total = len(sentences) if isinstance(sentences, Sized) else None
-        return translations(self.predictor, sentences, Search(beam, length_penalty), total)
+        return translations(self, sentences, Search(beam, length_penalty), total)
 
     @overload
     def classify(self, texts: str) -> Classification: ...  # type: ignore[overload-overlap]
@@ -230,8 +224,8 @@ class Model:
     def classify(self, texts: str | Iterable[str]) -> Classification | list[Classification]:
         """The most probable label for a text, or for each of several, and all probabilities."""
         if isinstance(texts, str):
-            return classify(self.predictor, [texts], note)[0]
-        return classify(self.predictor, list(texts), note)
+            return classify(self, [texts], note)[0]
+        return classify(self, list(texts), note)
 
     def evaluate(self, *data: PathLike, **options: Any) -> Results:
         """The loss on some data or, without any, on the run's validation set.
@@ -240,7 +234,7 @@ class Model:
         """
         from byhand.api.evaluation import evaluate
 
-        return evaluate(self.predictor, data, options, self.dataset)
+        return evaluate(self, data, options, self.dataset)
 
     def explain(
         self,
@@ -264,9 +258,9 @@ class Model:
         from byhand.api.trace import Trace
         from byhand.explain.request import Setup, record_of
 
-        self.predictor.require_exact("explain")
+        self.require_exact("explain")
         setup = Setup(text, target, backward, seed, optimizer, lr, beam)
-        return Trace(record_of(self.predictor, setup, replace), self.transformer)
+        return Trace(record_of(self, setup, replace), self.transformer)
 
     def lesson(self, topic: str, *texts: str, **options: Any) -> Trace:
         """Work through bpe, nearest, sampling, kv-cache, batch, adam, muon or checkpoints.
@@ -277,25 +271,25 @@ class Model:
 
         def open_other(other: Model | PathLike) -> Predictor:
             model = other if isinstance(other, Model) else load(other, block=self.saved.block)
-            model.predictor.require_exact("lesson")
-            return model.predictor
+            model.require_exact("lesson")
+            return model
 
-        self.predictor.require_exact("lesson")
-        return lesson(self.predictor, topic, texts, options, open_other)
+        self.require_exact("lesson")
+        return lesson(self, topic, texts, options, open_other)
 
     def check(self, answers: PathLike | Mapping[str, Any], **setup: Any) -> Marks:
         """Mark a person's own working. It takes the arguments of `explain`."""
         from byhand.explain.check.marks import check
 
-        self.predictor.require_exact("check")
-        return check(self.predictor, answers, setup)
+        self.require_exact("check")
+        return check(self, answers, setup)
 
     def check_class(self, *sheets: PathLike, **setup: Any) -> ClassMarks:
         """Mark several sheets, or folders of them. A bad file does not stop the others."""
         from byhand.api.classroom import class_marks
 
-        self.predictor.require_exact("check")
-        return class_marks(self.predictor, sheets, setup)
+        self.require_exact("check")
+        return class_marks(self, sheets, setup)
 
     def worksheet(
         self, students: int | PathLike | Iterable[str], out: PathLike, **options: Any
@@ -306,24 +300,12 @@ class Model:
         """
         from byhand.api.classroom import worksheet
 
-        self.predictor.require_exact("worksheet")
-        return worksheet(self.predictor, students, out, options)
-
-    def batch(self, texts: Sequence[str], targets: Sequence[str] | None = None) -> Batch:
-        """Texts to score or learn from. With targets, only those are scored."""
-        return self.predictor.batch(texts, targets)
-
-    def loss(self, batch: Batch) -> float:
-        """The mean of −ln p over the batch's labels."""
-        return self.predictor.loss(batch)
-
-    def gradients(self, batch: Batch, dropout: float = 0.0, seed: int = 0) -> tuple[float, Weights]:
-        """The loss, and its gradient with respect to each parameter."""
-        return self.predictor.gradients(batch, dropout, seed)
+        self.require_exact("worksheet")
+        return worksheet(self, students, out, options)
 
     def to_torch(self) -> nn.Module:
         """A copy of the model that maps token ids to logits, with PyTorch's parameters."""
-        self.predictor.require_exact("to_torch")
+        self.require_exact("to_torch")
         need_torch("to_torch")
         from byhand.api.torch_module import TorchTransformer
 
@@ -339,7 +321,7 @@ class Model:
         """Write a folder for `transformers` ("hf") or PEFT ("peft"), or a "gguf" file."""
         from byhand.store.export import export
 
-        self.predictor.require_exact("export")
+        self.require_exact("export")
         path = Path(out).expanduser()
         format = format or ("gguf" if path.suffix == ".gguf" else "hf")
         export(self.saved, path, format, overwrite, precision)
@@ -360,17 +342,13 @@ class Model:
         """Write a whole copy, without the run's paths, or its snapshots, which quote its data."""
         from byhand.training.record import RunRecord
 
-        self.predictor.require_exact("save")
+        self.require_exact("save")
         folder, record = Path(out).expanduser(), self.saved.training
         record = record and RunRecord.from_json(record).without_paths().to_json()
         with claim(folder, overwrite):
             store.save(
                 folder, dataclasses.replace(self.saved.merged(), training=record, snapshots=[])
             )
-
-    def source(self, sentence: str) -> Tokens:
-        """A sentence, as a translator's encoder reads it."""
-        return self.predictor.source(sentence)
 
 
 def _is_batch(prompt: object) -> bool:

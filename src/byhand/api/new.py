@@ -22,7 +22,7 @@ def new(model: PathLike | Model = "gpt", *, out: PathLike) -> Path:
     if path.suffix.lower() not in (".toml", ".xlsx"):
         raise ByhandError(f"--out must end in .toml or .xlsx, and is {path.name}.")
     if isinstance(model, Model):
-        model.predictor.require_exact("new")
+        model.require_exact("new")
     name = model.name if isinstance(model, Model) else os.fspath(model)
     if not isinstance(model, Model) and (block := own_block(Path(name).expanduser())):
         raise ByhandError(f"A model file cannot hold block={block}, which is code.")

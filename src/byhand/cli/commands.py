@@ -135,11 +135,9 @@ def train(
     if as_json:
         say(json.dumps({"out": str(out), **result}))
     else:
-        use = "translate" if model.translates and not model.saved.task else "generate"
-        use = use if model.config.causal else "explain"
-        command = f"byhand {use} {shell_command([out])}"
-        if model.tokenizer.labels:
-            command = f"byhand classify {shell_command([out, 'a text'])}"
+        command = f"byhand {model.kind.command} {shell_command([out])}"
+        if model.kind.labels:
+            command += f" {shell_command(['a text'])}"
         elif "replies" in result:
             command += " --chat"
         command += f" {shell_command(['--block', block])}" if block else ""

@@ -1,11 +1,44 @@
 """Cut token ids into windows, and gather windows into batches."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from byhand.arrays import IGNORED, Array, Batch, Sequences, Tokens
+
+BOUNDARY = -(2**31)  # follows each sequence in a run of examples, since an end token may lie inside
+
+
+class Example(NamedTuple):
+    """The decoder reads all ids but the last, and each is the label of the one before it."""
+
+    ids: list[int]  # ~id for one that is only read, and is no label
+    source: list[int] | None = None  # what an encoder reads
+
+
+def only_read(ids: list[int]) -> list[int]:
+    return [~id for id in ids]
+
+
+def run_of(examples: Sequence[Example]) -> Array:
+    """The examples as one run of ids: any source, BOUNDARY, the decoder's ids, BOUNDARY, …"""
+    sides = (side for ids, source in examples for side in (source, ids) if side is not None)
+    return np.fromiter(chain.from_iterable([*side, BOUNDARY] for side in sides), np.int32)
+
+
+def bounds_in(run: Array, has_sources: bool) -> Array:
+    """[examples, 2], or [examples, 4] with the source's first: where each starts and stops."""
+    stops = np.flatnonzero(run == BOUNDARY)
+    starts = np.concatenate([[0], stops + 1])[:-1]
+    return np.stack([starts, stops], axis=1).reshape(-1, 4 if has_sources else 2)
+
+
+def packed_examples(examples: Sequence[Example]) -> tuple[Array, Array]:
+    """The run of ids, and its bounds."""
+    run = run_of(examples)
+    return run, bounds_in(run, examples[0].source is not None)
 
 
 def windows(stops: Array, context: int) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models, normalizers
 
-from byhand.errors import ByhandError, suggestion
+from byhand.errors import ByhandError
 
 PAD, BEGIN, END_OF_TEXT, UNKNOWN = "<pad>", "<bos>", "<eos>", "<unk>"
 FEW_WORDS = 30  # a vocabulary of no more is listed when a text does not fit it
@@ -152,25 +152,6 @@ class Tokenizer:
                 replaced = (stand_in if id == missing else id for id in ids)
                 rows[index] = [id for id in replaced if id is not None]
         return rows
-
-    def encode_to_classify(self, texts: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
-        """Each text as one line, whose first word is spelt like any other, and a closing token.
-
-        A pretrained model has learned to forget the text at its end token, so it gets a hashtag.
-        """
-        space = " " if self.kind == "bpe" else ""
-        rows = self.encode_all([space + x.strip().replace("\n", " ") for x in texts], unknown)
-        start = [self.start] if self.opens else []
-        closing = self.encode(" #") if self.pretrained else [self.end]
-        return [[*start, *ids, *closing] for ids in rows]
-
-    def encode_target(self, text: str) -> list[int]:
-        """The ids of a right continuation. For a classifier, that is a label."""
-        if not (self.labels and text):
-            return self.encode(text)
-        if text not in self.labels:
-            raise ByhandError(f"{text!r:.60} is not a label.{suggestion(text, self.labels)}")
-        return [self.labels[text]]
 
     @cached_property
     def with_unknown(self) -> tokenizers.Tokenizer:

@@ -12,7 +12,7 @@ from byhand.evaluation.confusion import confusion
 from byhand.evaluation.loss import mean_loss
 from byhand.generation.answering import answers
 from byhand.generation.beam import Search
-from byhand.generation.classify import classify, ids_to_classify, log_probabilities
+from byhand.generation.classify import ids_to_classify, log_probabilities
 from byhand.generation.generate import continuation
 from byhand.generation.options import GenerateOptions
 from byhand.generation.predictor import Predictor
@@ -75,9 +75,7 @@ class ModelEvaluator:
         return {**scorer.scores(found), **scorer.signatures(), **counts, "beam": self.search.beam}
 
     def answer(self, prompts: Sequence[str]) -> list[str]:
-        if self.tokenizer.labels:
-            return [found.label for found in classify(self.model, prompts, self.notify)]
-        return answers(self.model, prompts)
+        return answers(self.model, prompts, self.notify)
 
     def reply(self, messages: Messages, max_tokens: int) -> str:
         options = GenerateOptions(temperature=0, max_tokens=max_tokens)

@@ -1,28 +1,28 @@
 """From a model and what the user typed to the record of one example."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import numpy as np
-
 from byhand import builtin
-from byhand.arrays import IGNORED, Array, Batch, Weights
+from byhand.arrays import Batch
+from byhand.data.kinds import AnswerKind, TextKind
 from byhand.engines.hooks import Hooks, Replacement
 from byhand.engines.plain import Plain
+from byhand.engines.pool import Engines
 from byhand.errors import ByhandError
 from byhand.explain.trace.passes import record_passes, visible
 from byhand.explain.trace.setup import Setup as Setup
 from byhand.explain.trace.step import Candidate, Record
 from byhand.explain.trace.weights import hold
-from byhand.generation.answering import answers
+from byhand.generation.answering import Partial, answer, watched_search
 from byhand.generation.beam import Search
-from byhand.generation.classify import classify
 from byhand.generation.predictor import Predictor
 from byhand.model.config import Config
 from byhand.model.init import paper_weights
 from byhand.runtime import memory
+from byhand.runtime.thread_pool import ThreadPool
 from byhand.settings import parse
 
 
@@ -40,10 +40,10 @@ def record_of(
     setup, name = _with_example(model, parse(Setup, asdict(setup))), base_name(model.name)
     if setup.text is None:
         raise ByhandError(f"Give the text that {model.name} is to work through.")
-    saved, text, target = model.saved, setup.text, setup.target
+    text, target = setup.text, setup.target
     if setup.backward or target is not None:
-        model.require_output_layer()
-    searches = model.translates and target is None and not saved.task and not ids
+        model.require("predict")
+    searches = model.kind.searches and target is None and not ids
     if asked is None:
         asked = [key for key, value in asdict(setup).items() if value != getattr(Setup, key)]
     refuse_unused(asked, setup.backward, searches)
@@ -51,19 +51,20 @@ def record_of(
         raise ByhandError("A replaced step has no gradient to pass on. Leave out --backward.")
 
     if setup.seed is not None:
-        saved = replace(saved, weights=paper_weights(model.transformer, setup.seed))
-    own_target = searches
-    if saved.task and target is None:
-        model.prompt(text)  # refuses one that the model cannot read
-        own_target = not saved.task.solve(text)
-        target = saved.task.solve(text) or answers(model, [text])[0]
-    if model.tokenizer.labels and target is None:
-        own_target, target = True, classify(model, [text], lambda note: None)[0].label
-    own, search = _own_translation(model, saved.weights, text, setup.beam) if searches else ([], [])
-    batch = batch_of_example(model, text, target, ids, own)
+        weights = paper_weights(model.transformer, setup.seed)
+        engines = Engines([Plain(weights)], ThreadPool(1))
+        model = Predictor(replace(model.saved, weights=weights), engines, model.name)
+    kind, saved, own_target = model.kind, model.saved, searches
+    search: list[list[Candidate]] = []
+    if searches:
+        ids, search = _own_translation(model, text, setup.beam)
+    elif target is None and isinstance(kind, AnswerKind) and not kind.searches:
+        own_target = not kind.solve(text)
+        target = kind.solve(text) or answer(model, text)
+    batch, asking = kind.to_explain(text, target, ids and model.tokenizer.checked(ids))
     check_memory(model.config, batch, setup.backward)
     record = Record(name, model.config, replace(setup, target=target), hold(saved.weights), search)
-    record.own_target, record.asking = own_target, _asking(model, text, target, batch)
+    record.own_target, record.asking = own_target, asking
     record_passes(record, model.transformer, saved, batch, Hooks(replace=replacements))
     return record
 
@@ -91,7 +92,7 @@ def _with_example(model: Predictor, setup: Setup) -> Setup:
         if model.config.given_qkv:
             raise ByhandError(f"{model.name} is given Q, K and V, so it reads no text.")
         return setup
-    whole = setup.text is None or model.translates or not model.config.causal
+    whole = setup.text is None or not isinstance(model.kind, TextKind)
     target = example.target if whole and setup.target is None else setup.target
     return replace(setup, text=example.text, target=target)
 
@@ -107,56 +108,20 @@ def check_memory(config: Config, batch: Batch, backward: bool) -> None:
 
 
 def _own_translation(
-    model: Predictor, weights: Weights, text: str, beam: int
+    model: Predictor, text: str, beam: int
 ) -> tuple[list[int], list[list[Candidate]]]:
-    """The ids of the best translation, and the beam at each step of the search for it."""
-    model.require_decoder()
-    tokenizer = model.tokenizer
-    beams: list[tuple[Array, Array]] = []
-    arguments = (
-        model.transformer,
-        Plain(weights),
-        model.source(text),
-        tokenizer.start,
-        tokenizer.end,
+    """The decoder's ids for the best translation, and the beam at each step of the search."""
+    model.require("translate")
+    tokenizer, start = model.tokenizer, model.kind.start(text)
+    (best, *_), beams = watched_search(
+        model, Plain(model.saved.weights), start.prompt, Search(beam)
     )
-    ((best, *_),) = Search(beam).run(*arguments, watch=lambda *beam: beams.append(beam))
 
-    def candidate(ids: list[int], total: float) -> Candidate:
+    def candidate(partial: Partial) -> Candidate:
+        ids = partial.ids
         tokens = [visible(tokenizer.label(id)) for id in ids]
-        chosen = [*best.ids, tokenizer.end][: len(ids)] == ids
-        return Candidate(tokens, total, ids[-1] == tokenizer.end, chosen, tokenizer.decode(ids))
+        ended, chosen = ids[-1] == tokenizer.end, [*best.ids, tokenizer.end][: len(ids)] == ids
+        return Candidate(tokens, partial.log_probability, ended, chosen, tokenizer.decode(ids))
 
-    search = [list(map(candidate, ids.tolist(), totals.tolist())) for ids, totals in beams]
-    return best.ids[: model.config.context - 1], search
-
-
-def _asking(model: Predictor, text: str, target: str | None, batch: Batch) -> int:
-    last = len(batch.inputs.ids) - 1
-    if model.translates or model.saved.task or model.tokenizer.labels:
-        return int((batch.labels != IGNORED).argmax())
-    return min(max(len(model.encode(text)) - 1, 0), last) if target else last
-
-
-def batch_of_example(
-    model: Predictor, text: str, target: str | None, ids: list[int] | None, own: Sequence[int] = ()
-) -> Batch:
-    """Each token's label is the next one. Only a whole example has a label for its last."""
-    tokenizer = model.tokenizer
-    if model.saved.task or tokenizer.labels:  # only the answer is scored, as in training
-        return model.batch([text], [target or ""])
-    if not model.config.causal and target is not None:
-        return model.batch([text], [target])
-    if ids:
-        ids = tokenizer.checked(ids)
-    elif model.translates:
-        ids = [*model.encode(target or ""), *own]
-    else:
-        ids = model.encode(text) + tokenizer.encode(target or "")
-    if not ids and tokenizer.start >= 0:
-        ids = [tokenizer.start]
-    whole = model.translates or (tokenizer.lines and target is not None)
-    labels = np.array([*ids[1:], tokenizer.end if whole and tokenizer.closing else IGNORED])
-    if not model.config.causal:  # it sees the next token, so only a target can be its labels
-        labels[:] = IGNORED
-    return Batch(model.packed(ids), labels, model.source(text) if model.translates else None)
+    search = [list(map(candidate, partials)) for partials in beams]
+    return (start.ids + best.ids)[: model.config.context], search

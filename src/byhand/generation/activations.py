@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from byhand.arrays import IGNORED, Array, Tokens
+from byhand.data.kinds import Prompt
 from byhand.engines.hooks import EvenBatch, Hooks, Replacement
 from byhand.engines.ops import Ops, Tensor
 from byhand.errors import ByhandError
@@ -16,7 +17,7 @@ from byhand.generation.predictor import Predictor
 from byhand.model.transformer import Stack
 from byhand.runtime import memory
 
-Text: TypeAlias = str | Iterable[int]  # or its token ids
+Text: TypeAlias = Prompt | Iterable[int]  # a text, a conversation, or token ids
 Texts: TypeAlias = Text | Iterable[Text]
 
 
@@ -24,7 +25,7 @@ def logits(
     model: Predictor, text: Texts, source: Texts | None, replace: Mapping[str, Replacement] | None
 ) -> Array:
     """[tokens, vocabulary], or for a batch, [sequences, tokens, vocabulary]."""
-    model.require_output_layer()
+    model.require("predict")
     run = Pass(model, text, source, (), replace)
     size = 8 * len(run.tokens.ids) * model.config.vocabulary
     memory.require(size, "This batch's logits", "Give fewer texts at a time.")
@@ -73,7 +74,7 @@ class Pass:
         read: Sequence[str],
         replace: Mapping[str, Replacement] | None,
     ) -> None:
-        if model.translates != (source is not None):
+        if (model.config.encoder_layers > 0) != (source is not None):
             raise ByhandError("Give the source sentence for a translator, and only for one.")
         self.transformer, self.source = model.transformer, None
         texts, is_batch = _listed(text)
@@ -95,11 +96,11 @@ class Pass:
         return x
 
 
-def ids_of(model: Predictor, text: Text, is_source: bool = False) -> list[int]:
-    if isinstance(text, str):
-        return list(model.source(text).ids.tolist() if is_source else model.encode(text))
-    own = model.saved.source_tokenizer if is_source else None
-    return (own or model.tokenizer).checked(text)
+def ids_of(model: Predictor, text: Any, is_source: bool = False) -> list[int]:
+    kind, given = model.kind, text if isinstance(text, str) else list(text)
+    if isinstance(given, str) or (given and isinstance(given[0], Mapping)):
+        return kind.start(given).prompt if is_source else kind.read(given)
+    return (kind.prompt_tokenizer if is_source else model.tokenizer).checked(given)
 
 
 def _listed(given: Any) -> tuple[list[Text], bool]:
@@ -117,7 +118,7 @@ def _even(model: Predictor, rows: list[list[int]]) -> Tokens:
             f"The texts of a batch must be equally long, and these have from {lengths[0]:,} to "
             f"{lengths[-1]:,} tokens. Group them by length, or give one at a time."
         )
-    first = model.packed(rows[0])  # refuses what is longer than the context
+    first = model.kind.packed(rows[0])  # refuses what is longer than the context
     return first if len(rows) == 1 else Tokens.pack(rows)
 
 

@@ -1,14 +1,13 @@
 """Generate or translate, and keep how each token was chosen."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from byhand.arrays import Array, Tokens
-from byhand.data.chat import Messages
-from byhand.data.tokenizer import clean
+from byhand.data.kinds import Prompt, Start
+from byhand.generation.answering import Partial, watched_search
 from byhand.generation.beam import Search
 from byhand.generation.generate import continuation
 from byhand.generation.options import GenerateOptions
@@ -44,14 +43,6 @@ class Choice:
 
 
 @dataclass
-class Partial:
-    """A translation that is in the beam."""
-
-    ids: list[int]
-    log_probability: float
-
-
-@dataclass
 class Found:
     text: str
     score: float
@@ -67,7 +58,7 @@ class Searched:
     found: list[Found]  # the best first
 
 
-def sampled(model: Predictor, prompt: str | Messages, options: GenerateOptions) -> Iterator[Choice]:
+def sampled(model: Predictor, prompt: Prompt, options: GenerateOptions) -> Iterator[Choice]:
     """The tokens of `continuation`, one by one."""
     draws: list[Draw] = []
     for piece in continuation(model, prompt, options, draws.append):
@@ -131,42 +122,32 @@ def _distribution(sampling: Sampling, logits: Array, step: Stage = unnamed) -> t
 
 def translated(model: Predictor, line: str, search: Search) -> Iterator[Searched]:
     """The search for each sentence of a line, as `Translator` divides it."""
-    model.require_decoder()
-    translator, reader = Translator(model, search), model.saved.source_tokenizer or model.tokenizer
-    for sentence in translator.sentences_of(clean(line).strip()):
-        reader.encode(sentence)  # refuses unknown words
-        parts = translator.fitted(sentence, model.saved.sources([sentence], Counter())[0])
+    translator, kind = Translator(model, search), model.kind
+    for sentence in translator.sentences_of(line):
+        (start,) = kind.starts([sentence])
+        parts = translator.fitted(sentence, start.prompt)
         for ids in parts:
-            source = sentence if len(parts) == 1 else reader.decode(ids).strip()
-            yield searched(model, source, model.packed(ids), search)
+            text = sentence if len(parts) == 1 else kind.prompt_tokenizer.decode(ids).strip()
+            yield searched(model, text, start._replace(source=ids), search)
 
 
-def searched(model: Predictor, text: str, source: Tokens, search: Search) -> Searched:
-    """`source` is a sentence for a translator's encoder, or the prompt of a task."""
+def searched(model: Predictor, text: str, start: Start, search: Search) -> Searched:
+    """The search for a translation or a task's answer, and the candidates for each token of it."""
     tokenizer, transformer = model.tokenizer, model.transformer
-    beams: list[list[Partial]] = []
-
-    def watch(ids: Array, totals: Array) -> None:
-        beams.append(list(map(Partial, ids.tolist(), totals.tolist())))
-
-    with model.engines.lend(4 * len(source.ids) * search.beam, passes=30) as ops:
-        (found,) = search.run(transformer, ops, source, tokenizer.start, tokenizer.end, watch)
+    with model.engines.lend(4 * len(start.prompt) * search.beam, passes=30) as ops:
+        found, beams = watched_search(model, ops, start.prompt, search)
         best = found[0].ids + ([tokenizer.end] if found[0].complete else [])
-        before = [tokenizer.start] if model.translates else source.ids.tolist()
-        read = before + best[:-1]
-        logits = transformer.logits(ops, Tokens.pack([read]), transformer.encode(ops, source))
-        rows = ops.array(logits)[len(before) - 1 :].copy()
+        read = start.ids + best[:-1]
+        encoded = transformer.encode(ops, Tokens.pack([start.prompt]))
+        logits = ops.array(transformer.logits(ops, Tokens.pack([read]), encoded))
+        rows = logits[len(start.ids) - 1 :].copy()
     text_of = tokenizer.decoder_after([tokenizer.start])
     choices = [
-        explained(Draw(read[: len(before) + n], row, row, Sampling(0), 0, id), text_of(id))
+        explained(Draw(read[: len(start.ids) + n], row, row, Sampling(0), 0, id), text_of(id))
         for n, (id, row) in enumerate(zip(best, rows, strict=True))
     ]
-    return Searched(
-        text,
-        choices,
-        beams[: len(best)],
-        [
-            Found(tokenizer.decode(x.ids).strip(), x.score, x.log_probability, x.complete)
-            for x in found
-        ],
-    )
+    texts = [
+        Found(tokenizer.decode(x.ids).strip(), x.score, x.log_probability, x.complete)
+        for x in found
+    ]
+    return Searched(text, choices, beams[: len(best)], texts)

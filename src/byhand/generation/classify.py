@@ -9,7 +9,7 @@ import numpy as np
 from byhand.arrays import Array, Tokens
 from byhand.data.batches import in_parts
 from byhand.engines.engine import Engine
-from byhand.errors import ByhandError, Notify
+from byhand.errors import Notify
 from byhand.generation.predictor import Predictor
 
 BATCH_TOKENS = 1024
@@ -23,7 +23,7 @@ class Classification:
 
 
 def classify(model: Predictor, texts: Sequence[str], notify: Notify) -> list[Classification]:
-    names, found = list(model.tokenizer.labels), []
+    names, found = list(model.kind.labels), []
     for row in np.exp(log_probabilities(model, ids_to_classify(model, texts, notify))):
         ranked = {names[n]: float(row[n]) for n in np.argsort(-row, kind="stable")}
         found.append(Classification(*next(iter(ranked.items())), ranked))
@@ -32,12 +32,11 @@ def classify(model: Predictor, texts: Sequence[str], notify: Notify) -> list[Cla
 
 def ids_to_classify(model: Predictor, texts: Sequence[str], notify: Notify) -> list[list[int]]:
     """As in training, a text that is longer than the context loses its beginning."""
-    tokenizer, context, unknown = model.tokenizer, model.config.context, Counter[str]()
-    if not tokenizer.labels:
-        raise ByhandError(f"{model.name} has no labels. Train one on a table of texts and labels.")
-    rows = tokenizer.encode_to_classify(list(map(tokenizer.cleaned, texts)), unknown)
+    model.require("classify")
+    context, unknown = model.config.context, Counter[str]()
+    rows = [start.ids for start in model.kind.starts(texts, unknown)]
     if unknown:
-        notify(tokenizer.report(unknown))
+        notify(model.tokenizer.report(unknown))
     if longer := sum(len(ids) > context for ids in rows):
         notify(
             f"Only the last {context:,} tokens were read of each longer text: {longer:,} in all."
@@ -47,7 +46,7 @@ def ids_to_classify(model: Predictor, texts: Sequence[str], notify: Notify) -> l
 
 def log_probabilities(model: Predictor, rows: Sequence[list[int]]) -> Array:
     """[texts, labels]: a softmax over the labels' tokens alone, so no other can be the answer."""
-    tokens, size = list(model.tokenizer.labels.values()), sum(map(len, rows))
+    tokens, size = list(model.kind.labels.values()), sum(map(len, rows))
 
     def label_logits(ops: Engine, part: slice) -> Array:
         logits = model.transformer.next_logits(ops, Tokens.pack(rows[part]))

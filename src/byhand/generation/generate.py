@@ -10,21 +10,18 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.data.chat import Chat, Messages
+from byhand.data.kinds import AnswerKind, Prompt, Start, as_chat, plain_text
 from byhand.data.tokenizer import Tokenizer
 from byhand.engines.engine import FITS_IN_CACHE
-from byhand.errors import ByhandError
 from byhand.generation import quick_sampling
 from byhand.generation.answering import answers
-from byhand.generation.classify import ids_to_classify, log_probabilities
 from byhand.generation.options import MAX_TOKENS, GenerateOptions
 from byhand.generation.predictor import Predictor
 from byhand.generation.sampling import Draw, Sampling
 from byhand.generation.windows import Windows
 from byhand.runtime.hardware import free_memory
-from byhand.settings import flag, narrowed, refuse_given
+from byhand.settings import narrowed, refuse_given
 
-Prompt: TypeAlias = str | Messages
 Watcher: TypeAlias = Callable[[Draw], None]
 
 BATCH_SIZE, SMALL_MODELS_BATCH_SIZE = 32, 256
@@ -57,21 +54,15 @@ def continuations(
 
     If they are `streamed`, the user's code runs between them.
     """
-    model.require_decoder()
-    texts = [prompt for prompt in prompts if isinstance(prompt, str)]
-    if model.tokenizer.labels:
-        if len(texts) < len(prompts) or options.chats:
-            raise ByhandError(f"{model.name} gives a text one of its labels. It does not chat.")
-        return _labels(model, texts, options, watch)
-    if model.task and len(texts) == len(prompts) and not options.chats:
-        found = [StopStrings(options.stop).cut(x, True) for x in _answers(model, texts, options)]
+    model.require("generate")
+    prompts = [as_chat(prompt, options.chat, options.system) for prompt in prompts]
+    if isinstance(model.kind, AnswerKind):
+        found = _answers(model, list(map(plain_text, prompts)), options)
         return (Piece(index, text, True) for index, text in enumerate(found))
-    if model.translates:
-        raise ByhandError(f"{model.name} is a translator. Use translate.")
-    settings, starts = _settings(model, options), [_start(model, x, options) for x in prompts]
+    settings, starts = _settings(model, options), list(map(model.kind.start, prompts))
     longest = max((len(start.ids) for start in starts), default=0)
     size = batch_size(model, longest + settings.max_tokens) if len(prompts) > 1 else 1
-    is_turn = len(prompts) == 1 and not texts
+    is_turn = len(prompts) == 1 and not isinstance(prompts[0], str)
 
     def batch(first: int) -> Iterator[Piece]:
         indices = range(first, min(first + size, len(starts)))
@@ -98,35 +89,6 @@ def _settings(model: Predictor, options: GenerateOptions) -> Settings:
     return Settings(narrowed(Sampling, defaults, options), max_tokens, options)
 
 
-class Start(NamedTuple):
-    ids: list[int]
-    space_owed: bool = False  # the first token must begin with a space, which the text leaves out
-
-
-def _start(model: Predictor, prompt: Prompt, options: GenerateOptions) -> Start:
-    if not isinstance(prompt, Sequence):
-        raise ByhandError(f"A prompt is a text or a list of messages, and not {prompt!r:.60}.")
-    if not isinstance(prompt, str) or options.chats:
-        return Start(chat_ids(model, prompt, options.system))
-    # A byte-pair token holds the space before its word, so the model has hardly seen a lone space
-    # before a word. Take a last space back, and let the next token supply it.
-    space_owed = prompt.endswith(" ") and any(model.tokenizer.begins_with_space)
-    return Start(opening_ids(model, prompt[:-1] if space_owed else prompt), space_owed)
-
-
-def opening_ids(model: Predictor, text: str) -> list[int]:
-    if not (ids := model.encode(text)) and model.tokenizer.start < 0:
-        raise ByhandError(f"{model.name} has no start token, so give it a prompt to go on from.")
-    return ids or [model.tokenizer.start]
-
-
-def chat_ids(model: Predictor, prompt: Prompt, system: str | None) -> list[int]:
-    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    if system is not None:
-        messages = [{"role": "system", "content": system}, *messages]
-    return Chat(model.tokenizer).prompt_ids(messages) or [model.tokenizer.start]
-
-
 def batch_size(model: Predictor, tokens: int) -> int:
     """Of sequences that may reach so many tokens. A larger batch of a large model gains little."""
     config = model.config
@@ -135,37 +97,24 @@ def batch_size(model: Predictor, tokens: int) -> int:
     return max(1, min(most, int(min(BATCH_MEMORY, free_memory() / 4) // max(each, 1))))
 
 
-def _labels(
-    model: Predictor, texts: list[str], options: GenerateOptions, watch: Watcher | None
-) -> Iterator[Piece]:
-    reason = "to a classifier, which always gives the most probable label, whole"
-    refuse_given(options, [*FILTERS, "repetition_penalty", "stop"], reason)
-    if options.temperature or options.max_tokens == 0:
-        refuse_given(options, ["temperature" if options.temperature else "max_tokens"], reason)
-    rows, labels = ids_to_classify(model, texts, lambda message: None), model.tokenizer.labels
-    found, tokens = log_probabilities(model, rows), list(labels.values())
-    if watch:
-        for ids, log_probs in zip(rows, found, strict=True):
-            logits = np.full(len(model.tokenizer), -np.inf, np.float32)
-            logits[tokens] = log_probs
-            watch(Draw(ids, logits, logits, Sampling(0), 0, int(logits.argmax())))
-    return (Piece(n, list(labels)[best], True) for n, best in enumerate(found.argmax(1)))
-
-
 def _answers(model: Predictor, prompts: list[str], options: GenerateOptions) -> list[str]:
-    names = ("temperature", *FILTERS, "repetition_penalty")
-    if sampled := [name for name in names if getattr(options, name)]:
-        raise ByhandError(
-            f"{flag(sampled[0])} does not apply to a task. It has one right answer, so the most "
-            "probable is always given."
-        )
+    """Of a task or a classifier. Options may shorten a task's answer, but none may draw it."""
+    kind, limit = model.kind, options.max_tokens
+    drawing = [x for x in ("temperature", *FILTERS, "repetition_penalty") if getattr(options, x)]
+    if kind.labels:
+        cutting = ["stop", "max_tokens"] if limit == 0 else ["stop"]
+        reason = "to a classifier, which always gives the most probable label, whole"
+        refuse_given(options, [*drawing, *cutting], reason)
+        return answers(model, prompts)
+    reason = "to a task. It has one right answer, so the most probable is always given"
+    refuse_given(options, drawing, reason)
     for prompt in prompts:
-        model.prompt(prompt)  # refuses one that the model cannot read
-    texts, limit = answers(model, prompts), options.max_tokens
-    return [
-        text if limit is None or len(ids) <= limit else model.tokenizer.decode(ids[:limit])
-        for text, ids in zip(texts, model.tokenizer.encode_all(texts, Counter()), strict=True)
-    ]
+        kind.start(prompt)  # refuses one that the model cannot read
+    texts = answers(model, prompts)
+    for index, ids in enumerate(model.tokenizer.encode_all(texts, Counter())):
+        if limit is not None and len(ids) > limit:
+            texts[index] = model.tokenizer.decode(ids[:limit])
+    return [StopStrings(options.stop).cut(text, True) for text in texts]
 
 
 class StopStrings:
@@ -194,7 +143,7 @@ class Writer:
         self.index, self.tokenizer, self.sampling = index, tokenizer, settings.sampling
         seed, self.stops = settings.options.seed, StopStrings(settings.options.stop)
         self.random = np.random.default_rng(None if seed is None else seed + index)
-        self.prompt, self.space_owed = start
+        self.prompt, self.space_owed = start.ids, start.space_owed
         self.text_of = tokenizer.decoder_after(self.prompt)
         self.count, self.token = 0, -1  # of the tokens so far, and the latest
         self.seen = set[int]()

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from byhand.arrays import Array, Tokens
+from byhand.data.kinds import Prompt
 from byhand.engines.ops import Ops
 from byhand.errors import ByhandError
-from byhand.generation.generate import Prompt, batch_size, chat_ids, opening_ids
+from byhand.generation.generate import batch_size
 from byhand.generation.predictor import Predictor
 from byhand.generation.windows import Windows
 
@@ -15,57 +16,20 @@ PASS_TOKENS, LOGIT_ROWS = 1024, 64  # at a time
 STEP_COST = 16  # a step of decoding takes about as long as so many tokens of a prefill
 
 
-def scores(
-    model: Predictor, prompt: Prompt, texts: Sequence[str], chat: bool, system: str | None
-) -> list[float]:
+def scores(model: Predictor, prompt: Prompt, texts: Sequence[str]) -> list[float]:
     """Σ ln p over each text's tokens. A translation, or a task's answer, has its end token too."""
-    model.require_decoder()
-    chats, tokenizer, source = chat or system is not None, model.tokenizer, None
-    if chats or not isinstance(prompt, str):
-        start, endings = chat_ids(model, prompt, system), list(map(tokenizer.encode, texts))
-    else:
-        start, endings, source = encoded(model, prompt, texts)
+    model.require("decode")
+    (start, source, _), endings = model.kind.start(prompt), model.kind.targets(prompt, texts)
     if not all(endings):
         raise ByhandError("A continuation to score cannot be empty.")
     if not endings:
         return []
     longest = max(map(len, endings))
-    model.packed(start + [0] * (longest - 1))  # refuses what is longer than the context
+    model.kind.packed(start + [0] * (longest - 1))  # refuses what is longer than the context
     with model.engines.lend(len(endings) * (len(start) + longest), passes=longest) as ops:
         if source is None and (len(endings) - 1) * len(start) > STEP_COST * (longest - 1):
             return list(_by_steps(model, ops, start, endings))
         return list(_whole(model, ops, start, endings, source))
-
-
-def encoded(
-    model: Predictor, prompt: str, texts: Sequence[str]
-) -> tuple[list[int], list[list[int]], Tokens | None]:
-    """What the decoder reads first, each text's tokens after that, and any source sentence."""
-    if model.tokenizer.labels:
-        return model.encode(prompt), list(map(model.tokenizer.encode_target, texts)), None
-    if not (model.task or model.translates):
-        return *_continued(model, prompt, texts), None
-    tokenizer, read = model.tokenizer, model.prompt(prompt) if model.task else model.source(prompt)
-    spelt = map(model.task.spell_answer, texts) if model.task else texts
-    endings = [tokenizer.encode(text) + tokenizer.closing for text in spelt]
-    if model.translates:
-        return [tokenizer.start], endings, read
-    return read.ids.tolist(), endings, None
-
-
-def _continued(
-    model: Predictor, prompt: str, texts: Sequence[str]
-) -> tuple[list[int], list[list[int]]]:
-    """Each text has the tokens that it has after the prompt, whose last space goes with it."""
-    if prompt.endswith(" ") and any(model.tokenizer.begins_with_space):
-        prompt, texts = prompt[:-1], [text and f" {text}" for text in texts]
-    start, endings = model.encode(prompt), []
-    gap = " " if model.tokenizer.kind == "word" else ""  # or two words would become one
-    for text in texts:
-        both = model.encode(prompt + gap + text)
-        divides = both[: len(start)] == start  # or else a token lies across the join
-        endings.append(both[len(start) :] if divides else model.tokenizer.encode(text))
-    return opening_ids(model, prompt), endings
 
 
 def _by_steps(
@@ -76,19 +40,21 @@ def _by_steps(
     size = len(endings) if length == len(start) + 1 else batch_size(model, length)
     for first in range(0, len(endings), size):
         some, windows = endings[first : first + size], Windows(model.transformer, ops, 1, length)
-        totals = _log_probs(windows.read([start]), np.array([[ids[0] for ids in some]]))[0]
+        totals = _log_probs(model, windows.read([start]), np.array([[ids[0] for ids in some]]))[0]
         rows = dict.fromkeys(range(len(some)), 0)  # each continuation's row in the windows
         for place in range(1, max(map(len, some))):
             going = [index for index in rows if len(some[index]) > place]
             windows.keep([rows[index] for index in going])
             rows = {index: row for row, index in enumerate(going)}
             logits = windows.read([some[index][place - 1 : place] for index in going])
-            totals[going] += _log_probs(logits, np.array([[some[x][place]] for x in going]))[:, 0]
+            totals[going] += _log_probs(model, logits, np.array([[some[x][place]] for x in going]))[
+                :, 0
+            ]
         yield from totals.tolist()
 
 
 def _whole(
-    model: Predictor, ops: Ops, start: list[int], endings: list[list[int]], source: Tokens | None
+    model: Predictor, ops: Ops, start: list[int], endings: list[list[int]], source: list[int] | None
 ) -> Iterator[float]:
     """Each continuation is read with the prompt, and only its own rows get logits."""
     transformer = model.transformer
@@ -96,19 +62,20 @@ def _whole(
     for first in range(0, len(endings), size):
         some = endings[first : first + size]
         tokens, labels = Tokens.pack(start + ids[:-1] for ids in some), np.concatenate(some)
-        encoded = transformer.encode(ops, source and Tokens.pack([source.ids] * len(some)))
+        encoded = transformer.encode(ops, Tokens.pack([source] * len(some)) if source else None)
         states = transformer.decoder(ops, tokens, encoded)
         rows, found = np.flatnonzero(tokens.sequences.positions >= len(start) - 1), []
         for part in (slice(n, n + LOGIT_ROWS) for n in range(0, len(rows), LOGIT_ROWS)):
             scored = ops.gather("scored", states, rows[part])
             logits = ops.array(ops.unembed("logits", scored, transformer.output))
-            found.append(_log_probs(logits, labels[part, None])[:, 0])
+            found.append(_log_probs(model, logits, labels[part, None])[:, 0])
         starts = np.cumsum([0, *map(len, some[:-1])])
         yield from np.add.reduceat(np.concatenate(found), starts).tolist()
 
 
-def _log_probs(logits: Array, ids: Array) -> Array:
+def _log_probs(model: Predictor, logits: Array, ids: Array) -> Array:
     """ln softmax(logits) at some ids of each row, in float64."""
+    logits = model.kind.among_answers(logits)
     shifted = logits - logits.max(1, keepdims=True)
     totals = np.exp(shifted).sum(1, dtype=np.float64, keepdims=True)
     log_probs: Array = np.take_along_axis(shifted, ids, 1) - np.log(totals)

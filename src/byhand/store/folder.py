@@ -3,7 +3,6 @@
 import json
 import shlex
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -16,6 +15,7 @@ import tokenizers
 
 from byhand.arrays import Array, Keep, Weights
 from byhand.data.examples import Examples
+from byhand.data.kinds import Kind, kind_of
 from byhand.data.tasks.rules import KINDS, Task
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError
@@ -75,13 +75,16 @@ class SavedModel:
         weights.step = self.weights.step
         return replace(self, config=config, weights=weights, base=None)
 
-    def sources(self, sentences: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
-        """The ids that the encoder reads. Shared tokens close with the end token."""
-        if self.source_tokenizer:
-            return self.source_tokenizer.encode_all(sentences, unknown)
-        return [
-            ids + self.tokenizer.closing for ids in self.tokenizer.encode_all(sentences, unknown)
-        ]
+    @property
+    def kind(self) -> Kind:
+        return kind_of(
+            self.tokenizer,
+            task=self.task,
+            has_encoder=self.config.encoder_layers > 0,
+            source_tokenizer=self.source_tokenizer,
+            causal=self.config.causal,
+            context=self.config.context,
+        )
 
 
 def block_file(block: type[Block]) -> Path | None:

@@ -1,6 +1,7 @@
 """The answers of Explore. Each request names its scene, so the server holds only caches."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from byhand import builtin
 from byhand.api.model import Model
 from byhand.api.trace import DECIMALS
 from byhand.arrays import Array
+from byhand.data.kinds import AnswerKind, TaskKind
 from byhand.errors import ByhandError
 from byhand.explain.render.abridge import Selection, some
 from byhand.explain.render.table import cautions
@@ -109,41 +111,39 @@ class Views:
         setup = Setup(text, scene.target, scene.reach != "forward", None, scene.optimizer, scene.lr)
         actions = actions_of(scene.edits)
         edited = self.editor.after(actions)
-        record = record_of(edited.model.predictor, setup, asked=(), ids=ids)
+        record = record_of(edited.model, setup, asked=(), ids=ids)
         if not actions:
             self.before = None
             return View(record, edited, actions, None)
         ids, before = _ids_of(record), self.before
         if before is None or (before.setup, _ids_of(before)) != (record.setup, ids):
-            before = self.before = record_of(self.model.predictor, record.setup, asked=(), ids=ids)
+            before = self.before = record_of(self.model, record.setup, asked=(), ids=ids)
         return View(record, edited, actions, before)
 
     def text_of(self, scene: Scene) -> str | None:
         """Without a text, something that the model can read."""
-        model = self.model
-        if scene.ids and scene.text is None and not (model.translates or model.saved.task):
+        model, kind = self.model, self.model.kind
+        if scene.ids and scene.text is None and not isinstance(kind, AnswerKind):
             return model.decode(model.tokenizer.checked(scene.ids))
         if scene.text is not None or builtin.examples_of(model.saved).text is not None:
             return scene.text
-        if model.saved.task:
-            return model.saved.task.draw(Random(1))
-        for text in (*sample_inputs(model), "The cat sat on the", "the", "1"):
+        texts = *kind.draw(Random(1), 1), *sample_inputs(model), "The cat sat on the", "the", "1"
+        for text in texts:
             try:
-                model.source(text) if model.translates else model.predictor.packed(
-                    model.encode(text)
-                )
+                kind.packed(kind.start(text).prompt)
             except ByhandError:
                 continue
             return text
         return ""
 
     def check_length(self, text: str | None, target: str, ids: list[int]) -> None:
-        saved, way_out = self.model.saved, "byhand explain takes longer texts."
+        kind, way_out = self.model.kind, "byhand explain takes longer texts."
         if len(text or "") + len(target) > MOST_CHARACTERS:
             raise ByhandError(f"Explore reads up to {MOST_CHARACTERS:,} characters. {way_out}")
-        if saved.config.context > MOST_TOKENS and not saved.task:
-            read = (saved.source_tokenizer or saved.tokenizer).encode(text or "")
-            tokens = len(ids) or len(read) + len(saved.tokenizer.encode(target))
+        if kind.context > MOST_TOKENS:
+            (read,) = kind.prompt_tokenizer.encode_all([text or ""], Counter())
+            (wanted,) = kind.tokenizer.encode_all([target], Counter())
+            tokens = len(ids) or len(read) + len(wanted)
             if tokens > MOST_TOKENS:
                 raise ByhandError(
                     f"Explore reads up to {MOST_TOKENS} tokens, not {tokens:,}. {way_out}"
@@ -175,10 +175,9 @@ def overview(studio: Studio, request: About) -> Json:
         record, model, ids = view.record, view.edited.model, _ids_of(view.record)
         phases = {"forward": ["forward"], "grad": ["forward", "grad"]}.get(scene.reach)
         steps = [x for x in record.steps.values() if not phases or x.phase in phases]
-        tokenizer = model.saved.source_tokenizer or model.tokenizer
-        is_listed = (
-            tokenizer.kind == "word" and len(tokenizer) <= FEW_WORDS and not model.saved.task
-        )
+        tokenizer = model.kind.prompt_tokenizer
+        is_listed = tokenizer.kind == "word" and len(tokenizer) <= FEW_WORDS
+        is_listed = is_listed and not isinstance(model.kind, TaskKind)  # it spells for itself
         words = [tokenizer.decode([id]) for id in range(len(tokenizer))] if is_listed else []
         return {
             **pictures.overview(record, DECIMALS),
@@ -197,8 +196,10 @@ def overview(studio: Studio, request: About) -> Json:
 
 
 def _spelling(model: Model, record: Record) -> list[str]:
-    task, text, target = model.saved.task, record.setup.text or "", record.setup.target or ""
-    if not task or (task.spell(text), task.spell_answer(target)) == (text, target):
+    if not isinstance(model.kind, TaskKind):
+        return []
+    task, text, target = model.kind.task, record.setup.text or "", record.setup.target or ""
+    if (task.spell(text), task.spell_answer(target)) == (text, target):
         return []
     spelt = f"“{task.spell(text)}” and “{task.spell_answer(target)}”"
     return [f"This task's model spells the question and the answer {spelt}."]
@@ -207,7 +208,7 @@ def _spelling(model: Model, record: Record) -> list[str]:
 def _continued(view: View, ids: list[int]) -> str | None:
     """A language model's text with the token that it predicts."""
     model, record = view.edited.model, view.record
-    if model.translates or model.saved.task or record.setup.target or not ids:
+    if isinstance(model.kind, AnswerKind) or record.setup.target or not ids:
         return None
     longer = model.decode([*ids, int(record["prediction"].value[-1, 0])])
     return longer if longer != model.decode(ids) else None

@@ -166,7 +166,7 @@ class Models:
                 raise ByhandError(f"There is no model called {folder.name}. Choose another.")
             # An absolute path is never taken for a Hub id.
             model = load(folder.absolute(), block=self.block(id))
-            model.name = model.predictor.name = base_name(model.name)
+            model.name = base_name(model.name)
             return model
         if not is_hub_id(id):
             raise ByhandError(

@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from byhand import builtin
+from byhand.data.kinds import TextKind
 from byhand.errors import ByhandError
 from byhand.explain.patching.passes import patch, tokens_to_read
 from byhand.explain.patching.prompts import prompts_of
@@ -47,25 +48,24 @@ class Patching:
 
 def example(studio: Studio, request: ModelRequest) -> Example:
     model = studio.models.get(request.model)
-    model.predictor.require_decoder()
-    task, text = model.saved.task, builtin.examples_of(model.saved).text
+    model.require("decode")
+    kind, text = model.kind, builtin.examples_of(model.saved).text
     if text in EXAMPLES:
         return Example(text, EXAMPLES[text])
-    if model.tokenizer.pretrained and not model.tokenizer.labels:
+    if model.tokenizer.pretrained and isinstance(kind, TextKind):
         return Example(STORE.format("John"), STORE.format("Mary"), " Mary", " John")
-    if task and task.name != "own":
-        random = Random(0)
-        clean, *others = (task.draw(random) for _ in range(50))
-        for other in others:
-            answers = task.solve(clean) or "", task.solve(other) or ""
-            if len(task.spell(other)) == len(task.spell(clean)) and answers[0] != answers[1]:
-                return Example(clean, other, *answers)
+    prompts = kind.draw(Random(0), 50)
+    for other in prompts[1:]:
+        lengths = {len(start.prompt) for start in kind.starts([prompts[0], other])}
+        right, wrong = kind.solve(prompts[0]) or "", kind.solve(other) or ""
+        if len(lengths) == 1 and right != wrong:
+            return Example(prompts[0], other, right, wrong)
     return Example()
 
 
 def table(studio: Studio, request: Patching) -> dict[str, object]:
     """What `byhand patch --json` prints, and what draws it."""
-    model, over = studio.models.get(request.model).predictor, request.over
+    model, over = studio.models.get(request.model), request.over
     answers = request.right or None, request.wrong or None
     with patching:
         prompts = prompts_of(model, request.clean, request.corrupted, *answers)

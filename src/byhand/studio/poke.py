@@ -15,7 +15,6 @@ from byhand.api.model import Model
 from byhand.arrays import Array, Batch
 from byhand.engines.plain import updates
 from byhand.errors import ByhandError
-from byhand.explain.request import batch_of_example
 from byhand.runtime import memory
 from byhand.settings import Whole
 
@@ -98,8 +97,8 @@ class Editor:
                 _assign(edited, action)
                 continue
             if action not in batches:
-                example = action.text, action.target, list(action.ids)
-                batches[action] = batch_of_example(model.predictor, *example)
+                ids = model.tokenizer.checked(action.ids)
+                batches[action], _ = model.kind.to_explain(action.text, action.target, ids)
             _learn(edited, action, batches[action])
         self.kept.append((actions, edited))
         return edited

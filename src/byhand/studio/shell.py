@@ -1,14 +1,12 @@
 """The answers of the page's frame: the list of models, and the facts of the chosen one."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from byhand.api.model import Model
+from byhand.data.kinds import AnswerKind
 from byhand.store.generation import GenerationDefaults
 from byhand.studio.models import Listed
 from byhand.studio.state import EmptyRequest, ModelRequest, Studio
-
-Kind = Literal["text", "chat", "translator", "task", "classifier"]
 
 
 @dataclass
@@ -21,7 +19,7 @@ class Catalogue:
 class Description:
     id: str
     name: str
-    kind: Kind
+    kind: str
     translates: bool
     parameters: int
     layers: int
@@ -43,7 +41,7 @@ def describe(studio: Studio, request: ModelRequest) -> Description:
     return Description(
         id=request.model,
         name=request.model.rpartition(":")[2],
-        kind=kind_of(model),
+        kind="text" if model.kind.name == "encoder" else model.kind.name,  # the pages' name for it
         translates=model.translates,
         parameters=model.weights.size,
         layers=config.layers,
@@ -56,18 +54,9 @@ def describe(studio: Studio, request: ModelRequest) -> Description:
     )
 
 
-def kind_of(model: Model) -> Kind:
-    if model.saved.task:
-        return "task"
-    if model.tokenizer.labels:
-        return "classifier"
-    if model.translates:
-        return "translator"
-    return "chat" if model.tokenizer.framing.get("chat") else "text"
-
-
 def sample_inputs(model: Model) -> list[str]:
     """The validation texts that a translator or a classifier was watched on."""
-    if not ((model.translates or model.tokenizer.labels) and model.saved.snapshots):
+    if not (isinstance(model.kind, AnswerKind) and model.saved.snapshots):
         return []
-    return [x.partition("\n→")[0] for x in model.saved.snapshots[-1]["samples"]]
+    samples = model.saved.snapshots[-1]["samples"]
+    return [text.partition("\n→")[0] for text in samples if "\n→" in text]

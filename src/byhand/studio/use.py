@@ -12,11 +12,12 @@ from msgspec import Meta
 from byhand import builtin
 from byhand.api.model import Model
 from byhand.api.trace import Trace
-from byhand.data.chat import Messages
+from byhand.data.kinds import Prompt, TaskKind
 from byhand.errors import ByhandError
 from byhand.explain.lessons.sampling import record_of_draw
 from byhand.explain.trace.passes import visible
 from byhand.generation import choices
+from byhand.generation.answering import GREEDY
 from byhand.generation.beam import Search
 from byhand.generation.choices import Choice, Searched
 from byhand.generation.classify import Classification, classify
@@ -56,9 +57,8 @@ class Writing:
     max_tokens: Annotated[int, Meta(ge=1, le=MOST_TOKENS)] | None = option("")
     seed: Whole | None = option("")
 
-    def prompt_for(self, model: Model) -> str | Messages:
-        if model.saved.task or model.tokenizer.labels:
-            raise ByhandError(f"{model.name} gives answers, and writes no text.")
+    def prompt_for(self, model: Model) -> Prompt:
+        model.require("write")
         return [asdict(message) for message in self.messages] or self.prompt
 
     def options(self) -> GenerateOptions:
@@ -114,16 +114,13 @@ class Labelled:
 
 def suggestions(studio: Studio, request: ModelRequest) -> Suggestions:
     model = studio.models.get(request.model)
-    model.predictor.require_decoder()
-    task, rows, prompts = model.saved.task, builtin.examples_of(model.saved).rows, []
-    if rows:  # a pair's first side, or a line without its last word
+    model.require("decode")
+    if rows := builtin.examples_of(model.saved).rows:
+        # A pair's first side, or a line without its last word.
         starts = (row[0] if row[1:] else row[0].rsplit(" ", 1)[0] for row in rows)
         prompts = list(dict.fromkeys(starts))[:6]
-    elif task and task.name != "own":
-        random = Random()
-        prompts = list(dict.fromkeys(task.draw(random) for _ in range(3)))
-    elif not task:
-        prompts = sample_inputs(model)
+    else:
+        prompts = list(dict.fromkeys(model.kind.draw(Random(), 3))) or sample_inputs(model)
     return Suggestions(prompts, model.tokenizer.pretrained, bool(model.saved.builtin))
 
 
@@ -137,7 +134,7 @@ def write(studio: Studio, request: Writing) -> Iterator[Begun | Token]:
     command = studio.models.command("generate", request.model, texts, flags)
     yield Begun(options.seed, command if len(texts) == 1 else None)
 
-    for n, choice in enumerate(choices.sampled(model.predictor, prompt, options)):
+    for n, choice in enumerate(choices.sampled(model, prompt, options)):
         ids = [x.id for x in choice.candidates]
         yield Token(
             choice=replace(choice, context=[]),
@@ -152,40 +149,40 @@ def write(studio: Studio, request: Writing) -> Iterator[Begun | Token]:
 def working(studio: Studio, request: Writing) -> Download:
     """A page that works out the last token's draw. With its seed, a text comes out the same."""
     model, last = studio.models.get(request.model), deque[Draw](maxlen=1)
-    list(continuation(model.predictor, request.prompt_for(model), request.options(), last.append))
-    trace = Trace(record_of_draw(model.predictor, last[0]), model.transformer)
+    list(continuation(model, request.prompt_for(model), request.options(), last.append))
+    trace = Trace(record_of_draw(model, last[0]), model.transformer)
     return Download("draw.html", trace.render(".html"))
 
 
 def translate(studio: Studio, request: Translating) -> Iterator[Begun | Sentence]:
     model, search = studio.models.get(request.model), Search(request.beam, request.length_penalty)
-    if not model.translates or model.saved.task:
+    if not model.kind.searches:
         raise ByhandError("This model is not a translator.")
+    model.require("translate")
     yield Begun(
         None, studio.models.command("translate", request.model, [request.text], as_flags(request))
     )
     for line in request.text.split("\n"):
-        for found in choices.translated(model.predictor, line, search):
+        for found in choices.translated(model, line, search):
             yield _sentence(model, found)
 
 
 def answer(studio: Studio, request: Asking) -> Iterator[Begun | Sentence]:
     model, text = studio.models.get(request.model), request.text
-    if not (task := model.saved.task):
+    if not isinstance(kind := model.kind, TaskKind):
         raise ByhandError("This model was not trained on a task.")
-    search = Search(beam=1, may_be_empty=True)
-    found = choices.searched(model.predictor, text, model.predictor.prompt(text), search)
+    found = choices.searched(model, text, kind.start(text), GREEDY)
     yield Begun(None, studio.models.command("generate", request.model, [text]))
     yield replace(
         _sentence(model, found),
-        spelt=task.spell(text),
-        answer=task.read_answer(found.found[0].text),
-        right=task.solve(text),
+        spelt=kind.task.spell(text),
+        answer=kind.task.read_answer(found.found[0].text),
+        right=kind.solve(text),
     )
 
 
 def label(studio: Studio, request: Asking) -> Iterator[Begun | Labelled]:
-    model, text, notes = studio.models.get(request.model).predictor, request.text, list[str]()
+    model, text, notes = studio.models.get(request.model), request.text, list[str]()
     yield Begun(None, studio.models.command("classify", request.model, [text]))
     yield Labelled(text, classify(model, [text], notes.append)[0], notes)
 

@@ -240,14 +240,6 @@ def description(info: Results, saved: SavedModel) -> str:
         kind = "A model without an output layer,"
     elif not config.causal:
         kind = "An encoder-only model"
-    if saved.task:
-        framing = f"the task {saved.task.name}"
-    elif saved.tokenizer.labels:
-        framing = f"{len(saved.tokenizer.labels):,} labels"
-    elif config.encoder_layers:
-        framing = "sentence pairs"
-    else:
-        framing = "one example a line" if tokenizer["lines"] else "running text"
     settings = [
         (name.replace("_", " "), {True: "yes", False: "no"}[x] if isinstance(x, bool) else str(x))
         for name, x in info["architecture"].items()
@@ -268,7 +260,7 @@ def description(info: Results, saved: SavedModel) -> str:
     return "\n\n".join(
         [
             f"{info['name']}\n{kind} of {info['parameters']:,} parameters, "
-            f"with {tokenizer['kind']} tokens and {framing}."
+            f"with {tokenizer['kind']} tokens and {saved.kind.data}."
             + (f"\nIt is a LoRA adapter on {saved.base.id}." if saved.base else ""),
             columns(settings),
             columns(table, right_from=1),

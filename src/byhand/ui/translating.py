@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from byhand.errors import ByhandError
-from byhand.generation.answering import answers
+from byhand.generation.answering import answer
 from byhand.generation.beam import Search
 from byhand.generation.predictor import Predictor
 from byhand.generation.translate import Translation, Translator, Warnings
@@ -19,16 +19,12 @@ AT_A_TIME = 2000  # sentences: enough to batch by length, few enough to keep out
 def translations(
     model: Predictor, sentences: Iterable[str], search: Search, total: int | None = None
 ) -> Iterator[list[Translation]]:
-    model.require_decoder()
-    if not model.translates:
-        raise ByhandError(f"{model.name} is a language model. Use generate.")
-    if model.saved.task:
+    model.require("translate")
+    if not model.kind.searches:
         if search not in (Search(), Search(beam=1)):
             raise ByhandError("A task's answer is always greedy, so beam search does not apply.")
         for sentence in sentences:
-            if sentence.strip():
-                model.prompt(sentence)  # refuses one that the model cannot read
-            yield [Translation(answers(model, [sentence])[0] if sentence.strip() else "", 0.0)]
+            yield [Translation(answer(model, sentence) if sentence.strip() else "", 0.0)]
         return
     waiting = iter(sentences)
     some = list(islice(waiting, AT_A_TIME))
@@ -47,7 +43,7 @@ def _report(model: Predictor, warnings: Warnings) -> None:
         return f"Line {numbers[0]:,}{more}"
 
     if warnings.unknown:
-        note((model.saved.source_tokenizer or model.tokenizer).report(warnings.unknown))
+        note(model.kind.prompt_tokenizer.report(warnings.unknown))
     if warnings.too_long:
         limit = model.config.context
         note(f"{lines(warnings.too_long)}: over {limit} tokens, so translated in parts.")

@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from byhand.arrays import Array
+from byhand.data.batches import run_of
 from byhand.data.corpus import END, pairs_in
 from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, Metrics, Results
 from byhand.data.datasets.prompted import BOUNDARY, PromptedDataset
 from byhand.data.datasets.text import PREVIEW_EXAMPLES
+from byhand.data.kinds import ClassifierKind
 from byhand.data.labels import with_labels
 from byhand.data.streams import ShardStream, Stream
 from byhand.data.tokenizer import Tokenizer
@@ -63,11 +65,7 @@ class LabelsDataset(PromptedDataset):
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
         pairs = [pair for pair in pairs_in(texts) if pair[1] in tokenizer.labels]
-        rows = tokenizer.encode_to_classify([text for text, _ in pairs], unknown)
-        return cls.joined(
-            [*(~id for id in ids), tokenizer.labels[label]]
-            for ids, (_, label) in zip(rows, pairs, strict=True)
-        )
+        return run_of(ClassifierKind(tokenizer).examples(pairs, unknown))
 
     @classmethod
     def bounds(cls, ids: Array, tokenizer: Tokenizer, context: int) -> Array:

@@ -32,7 +32,7 @@ class BatchRecorder(Recorder):
 
 
 def work_out(notes: Notes, options: BatchOptions) -> Heading:
-    notes.model.require_output_layer()
+    notes.model.require("predict")
     model, (texts, targets) = notes.model, _examples(notes, options)
     batch = model.batch(texts, targets)
     if not batch.scored:

@@ -60,7 +60,7 @@ class Notes:
 
     def example(self, options: ExampleOptions) -> Record:
         """The forward pass that `explain` gives for the same text."""
-        self.model.require_output_layer()
+        self.model.require("predict")
         return record_of(self.model, Setup(options.text, options.target))
 
     def record(self, title: str, introduction: list[str], request: dict[str, Any]) -> Record:

@@ -48,11 +48,11 @@ STAGES = {
 
 def work_out(notes: Notes, options: SamplingOptions) -> Heading:
     model, text = notes.model, options.text
-    model.require_decoder()
+    model.require("decode")
     if text is None:
         text = builtin.examples_of(model.saved).text
     draws: list[Draw] = []
-    if model.translates or model.task:
+    if model.kind.refusal("write"):
         draws = _draws_of_answer(notes, text, options)
         how = "This model's answers are searched for, and not drawn. Here they are drawn instead."
     else:
@@ -85,17 +85,17 @@ def _settings(sampling: Sampling) -> str:
 def _draws_of_answer(notes: Notes, text: str | None, options: SamplingOptions) -> list[Draw]:
     model, sampling = notes.model, narrowed(Sampling, options)
     random, draws = np.random.default_rng(options.seed), list[Draw]()
-    read = model.prompt(text or "") if model.task else model.source(text or "")
-    ids = [model.tokenizer.start] if model.translates else read.ids.tolist()
+    kind, start = model.kind, model.kind.start(text or "")
+    ids, prompt = start.ids, kind.packed(start.prompt)
     while len(draws) < options.max_tokens and len(ids) <= model.config.context:
         with model.engines.lend(len(ids)) as ops:
-            encoded = model.transformer.encode(ops, read)
-            logits = ops.array(model.transformer.next_logits(ops, model.packed(ids), encoded))[0]
-            logits, number = logits.copy(), random.random()
+            encoded = model.transformer.encode(ops, prompt)
+            logits = ops.array(model.transformer.next_logits(ops, kind.packed(ids), encoded))[0]
+            logits, number = kind.among_answers(logits.copy()), random.random()
         sampling = replace(sampling, seen=np.array(ids))
         draws.append(Draw(ids, logits, logits, sampling, number, sampling.choose(logits, number)))
         ids = [*ids, draws[-1].token]
-        if ids[-1] in model.tokenizer.ends:
+        if ids[-1] in (*model.tokenizer.ends, *kind.labels.values()):
             break
     return draws
 

@@ -20,7 +20,7 @@ MATRICES = ("matrix", "projection")
 class Training:
     def __init__(self, notes: Notes, options: UpdateOptions, matrices: int) -> None:
         """The lesson will keep so many `matrices` of the parameter's size."""
-        notes.model.require_output_layer()
+        notes.model.require("predict")
         self.notes, weights = notes, notes.model.saved.weights
         self.parameter = chosen = _chosen(weights, options.parameter)
         way_out = "Choose a smaller --parameter, or fewer --steps."

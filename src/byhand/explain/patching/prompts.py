@@ -6,12 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from byhand.data.kinds import AnswerKind
 from byhand.errors import ByhandError
 from byhand.explain.trace.passes import visible
 from byhand.generation.activations import Text, ids_of, logits
-from byhand.generation.classify import ids_to_classify
 from byhand.generation.predictor import Predictor
-from byhand.generation.scoring import encoded
 
 Answer: TypeAlias = str | int | None  # a text, a token's id, or else the model's own choice
 
@@ -34,7 +33,8 @@ def prompts_of(
     model: Predictor, clean: Text, corrupted: Text, right: Answer, wrong: Answer
 ) -> Prompts:
     """Tokens with which both answers begin are read too, and the next two are compared."""
-    model.require_decoder()
+    model.require("decode")
+    kind, has_encoder = model.kind, model.config.encoder_layers > 0
     right, wrong = (None if x == "" else x for x in (right, wrong))
     texts = [x for x in (right, wrong) if isinstance(x, str)]
     (first, endings), (second, _) = (_read(model, x, texts) for x in (clean, corrupted))
@@ -51,7 +51,7 @@ def prompts_of(
     if shared == min(map(len, answers)):
         raise ByhandError("The right and the wrong answer must differ in a token that both have.")
     for answer, ids in zip((right, wrong), answers, strict=True):
-        if len(ids) > shared + 1 and not (model.task or model.translates):
+        if len(ids) > shared + 1 and not isinstance(kind, AnswerKind):
             tokens = " ".join(labels_of(model, ids[:20], is_prompt=False))
             start = "".join(map(model.tokenizer.decoder_after(first), ids[: shared + 1]))
             raise ByhandError(
@@ -59,49 +59,36 @@ def prompts_of(
                 f"with another, so give only {start!r:.60}."
             )
     beginning, translation = answers[0][:shared], None
-    if model.translates:
+    if has_encoder:
         translation = [model.tokenizer.start, *beginning]
     else:
         first, second = first + beginning, second + beginning
     for ids in (first, translation or first):
-        model.packed(ids)  # refuses what is longer than the context
+        kind.packed(ids)  # refuses what is longer than the context
     return Prompts(first, second, translation, answers[0][shared], answers[1][shared])
 
 
 def labels_of(model: Predictor, ids: list[int], is_prompt: bool = True) -> list[str]:
-    tokenizer = model.saved.source_tokenizer if is_prompt else None
-    names = {id: label for label, id in model.tokenizer.labels.items() if not is_prompt}
-    return [visible(names.get(id) or (tokenizer or model.tokenizer).label(id)) for id in ids]
+    label = model.kind.prompt_tokenizer.label if is_prompt else model.kind.answer_label
+    return [visible(label(id)) for id in ids]
 
 
 def _read(model: Predictor, prompt: Text, answers: list[str]) -> tuple[list[int], list[list[int]]]:
-    """The prompt's ids, as `score` or `classify` reads it, and each answer's."""
-    text, labels = prompt if isinstance(prompt, str) else None, model.tokenizer.labels
-    if labels:
-        if unknown := [x for x in answers if x not in labels]:
-            raise ByhandError(f"{unknown[0]!r:.60} is not a label of {model.name}.")
-        endings = [[labels[x]] for x in answers]
-        if text is not None:
-            return ids_to_classify(model, [text], _refuse)[0], endings
-    elif text is not None:
-        start, endings, source = encoded(model, text, answers)
-        return (source.ids.tolist() if source else start), endings
-    else:
-        spell = model.task.spell_answer if model.task else str
-        endings = [model.tokenizer.encode(spell(x)) for x in answers]
-    return ids_of(model, prompt, model.translates), endings
+    """The prompt's ids, as `score` reads it, and each answer's."""
+    kind = model.kind
+    if isinstance(prompt, str):
+        return kind.start(prompt).prompt, kind.targets(prompt, answers)
+    return ids_of(model, prompt, model.config.encoder_layers > 0), kind.targets("", answers)
 
 
 def _prediction(model: Predictor, prompt: list[int], taken: list[int]) -> int:
     """The most probable next token, or label, that is not the other answer."""
-    text, source = ([model.tokenizer.start], prompt) if model.translates else (prompt, None)
-    scores = logits(model, text, source, None)[-1]
-    tokens = np.setdiff1d(list(model.tokenizer.labels.values()) or range(len(scores)), taken)
-    return int(tokens[scores[tokens].argmax()])
-
-
-def _refuse(note: str) -> None:
-    raise ByhandError(f"The prompt cannot be read whole. {note}")
+    text, source = prompt, None
+    if model.config.encoder_layers:
+        text, source = [model.tokenizer.start], prompt
+    scores = model.kind.among_answers(logits(model, text, source, None)[-1])
+    scores[taken] = -np.inf
+    return int(scores.argmax())
 
 
 def _token(model: Predictor, id: object) -> list[int]:
