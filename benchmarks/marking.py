@@ -29,6 +29,7 @@ import byhand
 from byhand.explain.check.answers import Sheet
 from byhand.explain.check.marks import mark_sheet
 from byhand.explain.exercise import Exercise, decimals_for
+from byhand.explain.sheet_format import SheetInfo
 
 FIRST = 2000
 DIGITS = [(2, False), (2, False), (3, False), (4, False), (3, True), (4, True), (None, False)]
@@ -104,7 +105,9 @@ def case(number, tuning):
         ids["decoder.tokens"],
         record["labels"].value.ravel().astype(int),
     )
-    problem = Problem(record.config, weights, *told, optimizer, record.request["lr"], {}, {*record})
+    problem = Problem(
+        record.config, weights, *told, optimizer, record.settled_setup.lr, {}, {*record}
+    )
     known = Student(problem, Habits()).written
     steps = [x for x in steps if x.name in known and x.source is not None]
     exercise = Exercise(record, steps, pick([2, 4, 4]))
@@ -145,8 +148,8 @@ def is_plausible(student, exact, names):
 
 def marked(exercise, student, names):
     answers = dict.fromkeys(student.problem.blanks) | student.sheet(names)
-    sheet = Sheet(answers, {"decimals": exercise.decimals}, list(student.problem.givens))
-    return mark_sheet(exercise.record, sheet)
+    info = SheetInfo(givens=list(student.problem.givens), decimals=exercise.decimals)
+    return mark_sheet(exercise.record, Sheet(answers, info))
 
 
 def is_unchanged(student, names):

@@ -35,7 +35,7 @@ def test_honest_rounding_is_never_a_slip(seed, decimals, share, backward):
     model, text, target = random_model(seed, layers=1)
     record = model.explain(text, target, backward=backward).record
     answers = some_of(work(record, decimals), seed, share, ["loss"])
-    assert model.check(answers, text=text, target=target, lr=record.request["lr"]).slips == []
+    assert model.check(answers, text=text, target=target, lr=record.settled_setup.lr).slips == []
 
 
 @settings(max_examples=80)
@@ -62,7 +62,7 @@ def test_a_planted_slip_is_reported_once_carried_or_not(seed, kind, carried, sha
     written = work(record, 4, {step.name: slip}, carried)
     assume(all(np.isfinite(x).all() and x.max() < 1e4 for x in written.values()))
     answers = some_of(written, seed, share, [step.name])
-    (found,) = model.check(answers, text=text, target=target, lr=record.request["lr"]).slips
+    (found,) = model.check(answers, text=text, target=target, lr=record.settled_setup.lr).slips
     assert (found.name, np.argwhere(found.wrong).tolist()) == (step.name, [list(cell)])
     assert {"sign": "Wrong sign", "digits": "Swapped digits", "sum": ""}[kind] in found.cause
 

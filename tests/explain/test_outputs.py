@@ -100,6 +100,16 @@ def test_an_exercise_and_its_key_in_format_1_are_still_marked():
     assert (key.slips, len(key.checked)) == ([], 18)
 
 
+@pytest.mark.parametrize(
+    ("name", "slip"), [("lesson", "update2.direction"), ("zeroed", "decoder.0.attention.output")]
+)
+def test_a_lesson_and_an_ablation_in_format_2_are_still_marked(name, slip):
+    """Each sheet is its key to six decimals, with the sign of one number turned."""
+    marks = byhand.load("dog-1layer").check(FORMAT_1.with_name("format_2") / f"{name}.xlsx")
+    assert [(x.name, x.cause, x.wrong.sum()) for x in marks.slips] == [(slip, "Wrong sign.", 1)]
+    assert marks.unanswered == [] and marks.out_of - 1 < marks.score < marks.out_of
+
+
 def test_sealed_files_in_format_1_count_as_ours(cli, refused):
     shutil.copytree(FORMAT_1, "old")
     for name in ("sheet-key.xlsx", "loss.json"):

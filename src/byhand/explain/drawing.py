@@ -1,25 +1,21 @@
 """Draw tidy weights for worksheets, so that every student has an equally easy calculation."""
 
-import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from byhand.arrays import Array, Parameter, Weights
 from byhand.engines.plain.softmax import is_masked
 from byhand.errors import ByhandError
 from byhand.explain.exercise import Exercise, decimals_for
 from byhand.explain.request import record_of
+from byhand.explain.sheet_format import BOUND, Draw
 from byhand.explain.trace.formula import Apply, Cell
 from byhand.explain.trace.recompute import Recorded, largest, leading_to, recomputed
 from byhand.explain.trace.step import Record, Step
 from byhand.generation.predictor import Predictor
-from byhand.settings import Positive, Seed
 
 MOST_PARAMETERS = 20_000
-BOUND = 0.9  # of a weight's size, unless it is scaled
 EXPONENTS = 1.5, 2.5  # the range of each softmax's largest score in size, so eˣ is from 0.08 to 12
 LEAST_TOP = 1.0  # and some score is at least this, so not every eˣ is below 1
 LARGEST = 100.0  # of any other number
@@ -28,31 +24,6 @@ SMALLEST_DIVISOR = 0.2
 EFFORT = 0.04  # how far a sheet's count of digits may be from the typical one
 TRIALS = 9  # draws that tell what is typical
 ATTEMPTS, ADJUSTMENTS = 30, 12
-
-
-@dataclass(frozen=True)
-class Draw:
-    """Weights with one decimal. Saved sheets hold this, so its numbers must never change."""
-
-    seed: Seed
-    bounds: dict[str, Positive] = field(default_factory=dict)  # by name, for those that are scaled
-
-    def of(self, parameter: Parameter) -> Array:
-        """None is 0, which would save work. Norms keep gain 1 and bias 0, unless they must grow."""
-        name, bound = parameter.name, self.bounds.get(parameter.name)
-        if "norm." in name:
-            return np.full(
-                parameter.shape, round(bound or 1, 1) * (parameter.role == "gain"), float
-            )
-        random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
-        drawn = random.random(parameter.shape) * 2 - 1
-        return np.copysign(np.ceil(np.abs(drawn) * (bound or BOUND) * 10) / 10, drawn)
-
-    def applied_to(self, model: Predictor) -> Predictor:
-        weights = Weights(model.transformer.parameters(), np.float64)
-        for parameter in weights.parameters:
-            weights[parameter.name][...] = self.of(parameter)
-        return Predictor(replace(model.saved, weights=weights), model.engines, model.name)
 
 
 def refuse_if_large(model: Predictor, way_out: str) -> None:
@@ -86,7 +57,7 @@ class Drawer:
         self.parameters = {
             record[p.name]: p for p in record.weights if record.get(p.name) in needed
         }
-        self.scores = {
+        self.scores = {  # of each softmax, with the weights that scale them
             scores: self.nearest_weights(scores)
             for step in self.steps
             if step.phase == "forward" and (scores := _exponents(step))
@@ -101,7 +72,7 @@ class Drawer:
         draw, setup = self.draw(seed), self.exercise.record.setup
         record = record_of(draw.applied_to(self.model), setup, asked=())
         blanks = [record[step.name] for step in self.exercise.blanks]
-        return Exercise(record, blanks, self.exercise.decimals, draw=asdict(draw))
+        return Exercise(record, blanks, self.exercise.decimals, draw=draw)
 
     def draw(self, seed: Sequence[int]) -> Draw:
         """The first draw that is as easy as a typical one or, failing that, the nearest to it."""
@@ -109,8 +80,8 @@ class Drawer:
         for number in np.random.default_rng(seed).integers(2**31, size=ATTEMPTS).tolist():
             draw, values = self.adjusted(Draw(number))
             faults, digits = self.difficulty(values)
-            excess = (
-                self.unruly(values) is not None,
+            excess = (  # what is wrong with it, the gravest first
+                self.out_of_range(values) is not None,
                 sum(values[x].max() < LEAST_TOP for x in self.scores if x in self.exercise.steps),
                 max(faults - self.typical.faults, 0),
                 max(abs(digits / self.typical.digits - 1) - EFFORT, 0),
@@ -126,7 +97,7 @@ class Drawer:
         values = Recorded({x: draw.of(p).reshape(x.shape) for x, p in self.parameters.items()})
         values.update(recomputed(self.early, values, values, {}))
         for _ in range(ADJUSTMENTS):
-            if not (scores := self.unruly(values)) or not (weights := self.scores[scores]):
+            if not (scores := self.out_of_range(values)) or not (weights := self.scores[scores]):
                 break
             ratio = np.mean(EXPONENTS) / (largest(values[scores]) or 1e-3)
             factor = np.clip(ratio ** (1 / max(len(weights), 2)), 0.3, 3)
@@ -138,7 +109,7 @@ class Drawer:
         values.update(recomputed(self.late, values, values, {}))
         return draw, values
 
-    def unruly(self, values: Recorded) -> Step | None:
+    def out_of_range(self, values: Recorded) -> Step | None:
         """The first softmax whose scores are out of range. Off the sheet, the range is wider."""
         for scores in self.scores:
             low, high = EXPONENTS if scores in self.exercise.steps else (0, 2 * EXPONENTS[1])

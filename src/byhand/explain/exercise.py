@@ -2,21 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from byhand.arrays import Array
 from byhand.engines.plain.softmax import is_masked
 from byhand.errors import ByhandError
+from byhand.explain.sheet_format import Draw
 from byhand.explain.trace.recompute import Recorded, compute, largest
 from byhand.explain.trace.step import Record, Step
 from byhand.explain.trace.traced import Known, Rearranged
-
-# The names of a workbook's ranges, by which `check` finds its way after it has been filled in.
-SETUP, STUDENT, STEP, ANSWER = "setup", "student", "step.", "answer."
 
 MOST_CELLS = 150_000
 MOST_DECIMALS = 30  # that a spreadsheet can show
@@ -33,7 +30,7 @@ class Exercise:
     decimals: int  # of the numbers that are given
     student: str = ""
     number: str = ""  # of a sheet that has no name yet, so that its key can be found
-    draw: dict[str, Any] = field(default_factory=dict)  # how a worksheet's weights were drawn
+    draw: Draw | None = None  # how a worksheet's weights were drawn
 
     def __post_init__(self) -> None:
         self.steps = with_operands(self.record, self.chosen)
@@ -51,22 +48,19 @@ class Exercise:
         if lesson := self.record.lesson:
             return [line for line in lesson.introduction if not line.startswith("Tokens:")]
         setup = self.record.setup
-        texts = {"Text": not self.record.config.given_qkv and setup.text, "Target": setup.target}
-        facts = [f"{name}: {text!r}" for name, text in texts.items() if text]
-        return [f"Sheet: {self.number}", *facts] if self.number else facts
-
-    @property
-    def description(self) -> dict[str, Any]:
-        """What a workbook remembers, beside the record's own setup."""
-        names = {"blanks": [x.name for x in self.blanks], "givens": [x.name for x in self.givens]}
-        own = {"decimals": self.decimals, "student": self.student, "draw": self.draw}
-        return names | {name: value for name, value in own.items() if value}
+        facts = [f"Sheet: {self.number}"] if self.number else []
+        if setup.text and not self.record.config.given_qkv:
+            facts.append(f"Text: {setup.text!r}")
+        if setup.target:
+            facts.append(f"Target: {setup.target!r}")
+        return facts
 
     @cached_property
     def values(self) -> Recorded:
         """The givens as they are shown, with no hidden digits, and the key that follows."""
         values = self._worked_out(keep_small=False)
-        for step in self.blanks:  # such as the logarithm of a probability that is shown as 0
+        for step in self.blanks:
+            # Rounding may ruin an answer, such as the logarithm of a probability shown as 0.
             error = np.abs(values[step] - step.value).max()
             if not step.vocabulary and not error <= max(largest(step.value), 1):
                 return self._worked_out(keep_small=True)
@@ -75,10 +69,9 @@ class Exercise:
     def _worked_out(self, keep_small: bool) -> Recorded:
         values = Recorded()
         for step in self.givens:
-            sizes = np.abs(step.value[step.value != 0])
-            telling = sizes.min(initial=1, keepdims=True) if keep_small else step.value
-            rounded = step.value.round(decimals_for(telling, self.decimals))
-            values[step] = np.where(is_masked(step.value), step.value, rounded)
+            smallest = np.abs(step.value[step.value != 0]).min(initial=1, keepdims=True)
+            decimals = decimals_for(smallest if keep_small else step.value, self.decimals)
+            values[step] = np.where(is_masked(step.value), step.value, step.value.round(decimals))
         with np.errstate(all="ignore"):
             for step in self.blanks:
                 values[step] = compute(step, values)
@@ -89,9 +82,8 @@ class Exercise:
         value = self.values[step]
         finite = value[~is_masked(value)]
         most = decimals_for(value, max(self.decimals, 4)) if step in self.blanks else MOST_DECIMALS
-        return next(
-            (n for n in range(most) if np.allclose(finite.round(n), finite, 1e-14, 0)), most
-        )
+        enough = (n for n in range(most) if np.allclose(finite.round(n), finite, 1e-14, 0))
+        return next(enough, most)
 
     def texts_of(self, step: Step) -> list[list[str]]:
         """A given, or a step of the key, as it is shown."""
@@ -127,7 +119,8 @@ def decimals_for(values: Array, decimals: int) -> int:
     """So many decimals, or more where the largest number would have too few digits left."""
     if not (size := largest(values)):
         return decimals
-    return min(MOST_DECIMALS, max(decimals, min(decimals, 3) - 1 - math.floor(math.log10(size))))
+    figures, first_digit = min(decimals, 3), math.floor(math.log10(size))
+    return min(MOST_DECIMALS, max(decimals, figures - 1 - first_digit))
 
 
 def constants_of(step: Step) -> str:

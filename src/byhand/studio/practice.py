@@ -20,6 +20,7 @@ from byhand.explain.exercise import Exercise, constants_of, needed_for
 from byhand.explain.render.table import legend
 from byhand.explain.render.working import Writer
 from byhand.explain.request import Setup, record_of
+from byhand.explain.sheet_format import SheetInfo
 from byhand.explain.trace.formula import cells_in
 from byhand.explain.trace.notation import TEXT
 from byhand.explain.trace.recompute import Recorded, compute
@@ -195,4 +196,4 @@ def hint(studio: Studio, request: Question) -> dict[str, object]:
 def _marked(exercise: Exercise, working: Working) -> Marks:
     answers = {step.name: working.answers.get(step.name) for step in exercise.blanks}
     givens = [step.name for step in exercise.givens]
-    return mark_sheet(exercise.record, Sheet(answers, {"decimals": DECIMALS}, givens))
+    return mark_sheet(exercise.record, Sheet(answers, SheetInfo(givens=givens, decimals=DECIMALS)))

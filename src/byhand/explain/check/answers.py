@@ -3,7 +3,7 @@
 import json
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from byhand.engines.plain.softmax import MASKED, is_masked
 from byhand.errors import ByhandError
 from byhand.explain.check.numerals import LARGEST, count_digits, is_short_fraction, read_number
 from byhand.explain.check.spreadsheet import NamedRanges, refuse_if_huge
-from byhand.explain.exercise import ANSWER, SETUP, STEP, STUDENT
+from byhand.explain.sheet_format import ANSWER, SETUP, STEP, STUDENT, SheetInfo
 from byhand.explain.trace.passes import visible
 from byhand.explain.trace.step import Step
 
@@ -27,9 +27,8 @@ FORMATS = (".json", ".toml", *WORKBOOKS)
 class Sheet:
     """What an answers file says, before it is compared with any model."""
 
-    answers: dict[str, Any]
-    setup: dict[str, Any] = field(default_factory=dict)  # the text, seed and so on
-    supplied: list[str] = field(default_factory=list)  # steps that an exercise gave away
+    answers: Mapping[str, Any]  # by the step's name, as they were written
+    info: SheetInfo
     student: str = ""  # from a workbook's name field
     is_workbook: bool = False
     is_key: bool = False
@@ -75,13 +74,13 @@ def sheet_of(document: object) -> Sheet:
     """From a mapping of step names to matrices, or from what `explain` writes as JSON."""
     if not isinstance(document, Mapping) or not isinstance(document.get("setup", {}), Mapping):
         raise ByhandError('Answers map step names to matrices, such as {"loss": 2.41}.')
-    setup = dict(document.get("setup", {}))
+    info = SheetInfo.from_json(dict(document.get("setup", {})))
     if "steps" not in document:
         answers = {name: x for name, x in document.items() if name != "setup"}
-        return Sheet(_without_repeats(list(_flattened(answers))), setup)
+        return Sheet(_without_repeats(list(_flattened(answers))), info)
     try:
         steps = [(str(step["name"]), step["value"]) for step in document["steps"]]
-        return Sheet(_without_repeats(steps), setup)
+        return Sheet(_without_repeats(steps), info)
     except (TypeError, KeyError) as error:
         raise ByhandError('Each of the "steps" needs a "name" and a "value".') from error
 
@@ -107,29 +106,33 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _read_workbook(book: NamedRanges) -> Sheet:
     if not (saved := book.cells(SETUP)):
         raise ByhandError("It is not a workbook from byhand, or its About sheet has been deleted.")
-    setup = dict(json.loads("".join(row[0] for row in saved)))
+    info = SheetInfo.from_json(dict(json.loads("".join(row[0] for row in saved))))
     prefix = ANSWER if book.after(ANSWER) else STEP
-    asked = list(map(str, setup.pop("blanks", []))) or book.after(prefix)
-    answers = {name: book.cells(prefix + name) for name in asked}
-    supplied = [x for x in map(str, setup.pop("givens", book.after(STEP))) if x not in answers]
+    answers = {name: book.cells(prefix + name) for name in info.blanks or book.after(prefix)}
+    # Where a sheet does not list its steps, as in format 1, its named ranges do.
+    givens = book.after(STEP) if info.givens is None else info.givens
+    info = replace(info, givens=[name for name in givens if name not in answers])
     student = (book.cells(STUDENT) or [[""]])[0][0]
     typed = f"{student:.15g}" if isinstance(student, float) else str(student).strip()
-    return Sheet(answers, setup, supplied, typed, is_workbook=True, is_key=prefix == STEP)
+    return Sheet(answers, info, typed, is_workbook=True, is_key=prefix == STEP)
 
 
 def is_filled(written: Any) -> bool:
-    if isinstance(written, list | tuple | np.ndarray):
-        return any(
-            map(is_filled, np.atleast_1d(written) if isinstance(written, np.ndarray) else written)
-        )
+    written = _unboxed(written)
+    if isinstance(written, list | tuple):
+        return any(map(is_filled, written))
     return written is not None and str(written).strip() != ""
+
+
+def _unboxed(written: Any) -> Any:
+    """NumPy's arrays and numbers, as Python's lists and numbers."""
+    return written.tolist() if isinstance(written, np.ndarray | np.generic) else written
 
 
 def answer_for(step: Step, written: Any) -> Answer:
     """One row or one column may be a flat list, and one cell a bare number."""
-    rows = written.tolist() if isinstance(written, np.ndarray | np.generic) else written
-    rows = rows if isinstance(rows, list | tuple) else [rows]
-    rows = [row.tolist() if isinstance(row, np.ndarray | np.generic) else row for row in rows]
+    written = _unboxed(written)
+    rows = list(map(_unboxed, written)) if isinstance(written, list | tuple) else [written]
     if not any(isinstance(row, list | tuple) for row in rows):
         rows = [[cell] for cell in rows] if len(step.columns) == 1 else [rows]
     lengths = {len(row) if isinstance(row, list | tuple) else 0 for row in rows}
@@ -149,7 +152,7 @@ def answer_for(step: Step, written: Any) -> Answer:
             values[r] = row  # as a program writes them, and perhaps by the million
             continue
         for c, (cell, right) in enumerate(zip(row, step.value[r].tolist(), strict=True)):
-            if (value := _value(step, cell, right)) is None:
+            if (value := _value(step, _unboxed(cell), right)) is None:
                 unreadable[r, c] = str(cell)[:40]
             else:
                 values[r, c], fractions[r, c] = value, is_short_fraction(cell)
@@ -163,13 +166,13 @@ def without_insertions(step: Step, rows: list[list[Any]]) -> list[list[Any]]:
     if len(rows) > len(step.rows):
         rows = list(filter(is_filled, rows))
     if len(rows[0]) > len(step.columns):
-        rows = list(map(list, zip(*filter(is_filled, zip(*rows, strict=True)), strict=True)))
+        columns = filter(is_filled, zip(*rows, strict=True))
+        rows = [list(row) for row in zip(*columns, strict=True)]
     return rows
 
 
 def _value(step: Step, cell: Any, right: float) -> float | None:
     """NaN for an empty cell, and None for one that cannot be read."""
-    cell = cell.item() if isinstance(cell, np.generic) else cell
     if step.vocabulary and isinstance(cell, str) and cell:
         forms = cell, visible(cell), cell.strip()
         for token in filter(step.vocabulary.labels.__contains__, forms):

@@ -19,19 +19,18 @@ from byhand.explain.check.answers import (
     without_insertions,
 )
 from byhand.explain.check.marking import Mark, Marker
-from byhand.explain.drawing import Draw
 from byhand.explain.exercise import Exercise
 from byhand.explain.lessons import record_of_lesson
 from byhand.explain.request import Setup, record_of
 from byhand.explain.trace.notation import figure
-from byhand.explain.trace.step import Record, Step
+from byhand.explain.trace.recompute import Recorded
+from byhand.explain.trace.step import Record, Step, phase_of
 from byhand.explain.trace.weights import fingerprint
 from byhand.generation.predictor import Predictor
 from byhand.settings import parse
 
 LISTED = 4  # wrong cells of one step
 DECIMALS = 4  # that `explain` shows, unless a sheet says otherwise
-NOT_SETTINGS = ("weights", "draw", "decimals", "student")  # among what a sheet remembers
 
 
 class Unreadable(NamedTuple):
@@ -145,12 +144,13 @@ def check(
     model: Predictor, answers: str | os.PathLike[str] | Mapping[str, Any], given: dict[str, Any]
 ) -> Marks:
     """Mark one sheet. `given` has arguments of `explain`, which overrule those of the sheet."""
-    is_mapping = isinstance(answers, Mapping)
+    source = "The answers" if isinstance(answers, Mapping) else answers
     try:
-        if isinstance(answers, Mapping):
-            sheet = sheet_of(answers)
-        else:
-            sheet = read_sheet(Path(answers).expanduser())
+        sheet = (
+            sheet_of(answers)
+            if isinstance(answers, Mapping)
+            else read_sheet(Path(answers).expanduser())
+        )
         marks = mark_sheet(record_for(model, sheet, given), sheet)
         if not marks.steps and marks.unreadable:
             raise ByhandError(" ".join(map(str.strip, _queried(*marks.unreadable[0]))).strip("? "))
@@ -159,43 +159,40 @@ def check(
                 "No answer has been filled in. Formulas count once a spreadsheet has saved them."
             )
     except ByhandError as error:
-        raise ByhandError(f"{'The answers' if is_mapping else answers}: {error}") from error
+        raise ByhandError(f"{source}: {error}") from error
     return marks
 
 
 def record_for(model: Predictor, sheet: Sheet, given: Mapping[str, Any]) -> Record:
     """The calculation that a sheet is about."""
-    given = {name: value for name, value in given.items() if value is not None}
-    if isinstance(lesson := sheet.setup.get("lesson"), Mapping):
-        if given:
-            raise ByhandError(
-                f"A lesson's sheet has its own settings, so {min(given)} cannot apply."
-            )
-        return _with_same_weights(record_of_lesson(model, lesson), model, sheet)
-    updates = any(name.startswith(("update.", "after.")) for name in sheet.answers)
-    if not updates and (unused := given.keys() & {"optimizer", "lr"}):
-        raise ByhandError(f"--{min(unused)} is for the update, and no answer is about that.")
-    backward = updates or any(name.startswith("grad.") for name in sheet.answers)
-    settings = {name: x for name, x in sheet.setup.items() if name not in NOT_SETTINGS}
-    settings |= {"backward": backward} | given
-    replacements = settings.pop("replace", None)
-    if not isinstance(replacements or {}, Mapping):
-        raise ByhandError("replace must map the names of steps to their values.")
-    if isinstance(draw := sheet.setup.get("draw"), Mapping):
-        model = parse(Draw, draw).applied_to(model)
-    try:
-        record = record_of(model, parse(Setup, settings), replacements, asked=given)
-    except ByhandError as error:
-        if given or "weights" not in sheet.setup:
-            raise
-        raise ByhandError(f"Was it made for another model than {model.name}? {error}") from error
-    return _with_same_weights(record, model, sheet)
-
-
-def _with_same_weights(record: Record, model: Predictor, sheet: Sheet) -> Record:
-    if (made_with := sheet.setup.get("weights")) and made_with != fingerprint(record.weights):
+    given, info = {name: value for name, value in given.items() if value is not None}, sheet.info
+    if info.lesson is None:
+        record = _explained(model, sheet, given)
+    elif given:
+        raise ByhandError(f"A lesson's sheet has its own settings, so {min(given)} cannot apply.")
+    else:
+        record = record_of_lesson(model, info.lesson)
+    if info.weights and info.weights != fingerprint(record.weights):
         raise ByhandError(f"It was made from other weights than those of {model.name}.")
     return record
+
+
+def _explained(model: Predictor, sheet: Sheet, given: Mapping[str, Any]) -> Record:
+    phases = set(map(phase_of, sheet.answers))
+    if phases <= {"forward", "grad"} and (unused := given.keys() & {"optimizer", "lr"}):
+        raise ByhandError(f"--{min(unused)} is for the update, and no answer is about that.")
+    arguments = {**sheet.info.arguments, "backward": bool(phases - {"forward"}), **given}
+    replacements = arguments.pop("replace", None)
+    if not isinstance(replacements or {}, Mapping):
+        raise ByhandError("replace must map the names of steps to their values.")
+    if sheet.info.draw:
+        model = sheet.info.draw.applied_to(model)
+    try:
+        return record_of(model, parse(Setup, arguments), replacements, asked=given)
+    except ByhandError as error:
+        if given or not sheet.info.weights:
+            raise
+        raise ByhandError(f"Was it made for another model than {model.name}? {error}") from error
 
 
 def mark_sheet(record: Record, sheet: Sheet) -> Marks:
@@ -221,12 +218,10 @@ def mark_sheet(record: Record, sheet: Sheet) -> Marks:
                 unreadable.append(Unreadable(step, answer.unreadable))
             if answer.filled.any():
                 answers[step] = answer
-    givens = [record[name] for name in sheet.supplied if name in record]
-    shown, decimals = {step: step.value for step in givens}, sheet.setup.get("decimals")
-    if decimals is not None:
-        if decimals not in range(2, 18):
-            raise ByhandError(f"decimals must be from 2 to 17, not {decimals!r}.")
-        values = Exercise(record, asked, decimals).values
-        shown = {step: values[step] for step in givens}
+    # An exercise shows its givens rounded. Any other sheet shows them as they are.
+    decimals = sheet.info.decimals
+    values = Exercise(record, asked, decimals).values if decimals else Recorded()
+    givens = [record[name] for name in sheet.info.givens or () if name in record]
+    shown = {step: values[step] for step in givens}
     marks = Marker(record, answers, shown, decimals or DECIMALS).marks() if answers else []
     return Marks([step.name for step in asked], marks, unreadable)

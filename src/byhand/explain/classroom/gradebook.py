@@ -135,7 +135,7 @@ def _readable(name: str, is_path: bool = False) -> str:
 
 
 def _mark(model: Predictor, entry: Entry, sheet: Sheet, given: Mapping[str, Any]) -> None:
-    made_for = str(sheet.setup.get("student", ""))
+    made_for = sheet.info.student or ""
     entry.student = _readable(" ".join((sheet.student or made_for or entry.student).split()))
     if made_for and made_for.casefold() != entry.student.casefold():
         entry.notes.append(f"This sheet was made for {_readable(made_for)}.")
@@ -159,8 +159,8 @@ def _compare(sheets: list[tuple[Entry, Sheet]]) -> None:
     for entry, sheet in marked:
         if asked[frozenset(sheet.answers)] < max(asked.values()):
             entry.notes.append("It has other steps than most of the sheets.")
-        if "draw" in sheet.setup:
-            by_numbers[str(sheet.setup["draw"])].append(entry)
+        if sheet.info.draw:
+            by_numbers[str(sheet.info.draw)].append(entry)
     for entries in by_numbers.values():
         for entry in entries:
             if others := [x.file for x in entries if x is not entry]:

@@ -5,9 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import repeat
 from pathlib import Path
-from typing import Annotated
-
-from msgspec import Meta
 
 from byhand.errors import ByhandError, Notify
 from byhand.explain.classroom.roster import file_names
@@ -16,6 +13,7 @@ from byhand.explain.exercise import Exercise
 from byhand.explain.render import pdf
 from byhand.explain.render.workbook import exercise_workbook
 from byhand.explain.request import Setup, record_of
+from byhand.explain.sheet_format import Decimals
 from byhand.explain.trace.formula import Cell
 from byhand.explain.trace.step import Record, Step
 from byhand.generation.predictor import Predictor
@@ -30,7 +28,7 @@ MOST_BLANKS = 5_000  # cells
 class WorksheetOptions:
     only: Sequence[str] = ()
     seed: Seed | None = None
-    decimals: Annotated[int, Meta(ge=2, le=17)] = 2
+    decimals: Decimals = 2
     same: bool = False  # everyone gets the model's own weights
 
 
@@ -85,11 +83,11 @@ def write_worksheets(
     for path in (*sheets, *keys, *pdfs):
         guard.check_file(path)
 
-    exercises = []
-    for exercise, name, label in zip(
-        exercises_for(model, labels, setup, options, notify), students, labels, strict=True
-    ):
-        exercises.append(replace(exercise, student=name, number="" if name else label))
+    drawn = exercises_for(model, labels, setup, options, notify)
+    exercises = [
+        replace(exercise, student=name, number="" if name else label)
+        for exercise, name, label in zip(drawn, students, labels, strict=True)
+    ]
     contents = [exercise_workbook(x, key) for key in (False, True) for x in exercises]
     if pdfs:
         contents += [pdf.exercises(exercises), pdf.exercises(exercises, key=True)]

@@ -11,7 +11,7 @@ from byhand.explain.lessons.notes import Heading, Notes, quoted, tokens, words
 from byhand.explain.lessons.options import CheckpointsOptions
 from byhand.explain.request import base_name, record_of
 from byhand.explain.trace.setup import Setup
-from byhand.explain.trace.step import Record, Step
+from byhand.explain.trace.step import Record, Step, phase_of
 from byhand.generation.predictor import Predictor
 from byhand.runtime import memory
 from byhand.store import checkpoints
@@ -22,8 +22,7 @@ def work_out(notes: Notes, options: CheckpointsOptions) -> Heading:
     example = notes.example(options)
     assert example.batch is not None
     name = options.step or next(x.name for x in reversed(example.attention()) if not x.head)
-    backward = name.startswith(("grad.", "update.", "after."))
-    setup = Setup(example.setup.text, example.setup.target, backward)
+    setup = Setup(example.setup.text, example.setup.target, backward=phase_of(name) != "forward")
     ids = example.batch.inputs.ids.tolist() if example.search else None  # one translation for all
     labels, names, steps = example.batch.labels, list[str](), []
     losses, shares, predictions = [], [], []

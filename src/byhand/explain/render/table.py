@@ -13,9 +13,12 @@ def cell_texts(shown: Shown, decimals: int) -> list[list[str]]:
     if vocabulary:
         return [["none" if id == IGNORED else f"{id:.0f}" for id in row] for row in values]
     largest = np.abs(values[~is_masked(values)]).max(initial=0)
-    form = f"z.{decimals}f" if largest == 0 or 0.01 <= largest < 1e5 else f"z.{decimals - 2}e"
     if shown.step.is_whole:
         form = "z.0f"
+    elif largest == 0 or 0.01 <= largest < 1e5:
+        form = f"z.{decimals}f"
+    else:
+        form = f"z.{decimals - 2}e"
     return [["-∞" if is_masked(x) else format(x, form) for x in row] for row in values.tolist()]
 
 
@@ -38,29 +41,28 @@ def title(record: Record) -> str:
     return record.lesson.title if record.lesson else f"{record.model}, number by number"
 
 
-def introduction(record: Record) -> list[str]:
+def introduction(record: Record, results: bool = True) -> list[str]:
+    """Without `results`, it stays true if a weight is changed."""
     if record.lesson:
         return record.lesson.introduction
-    request = record.request
-    lines = [] if record.config.given_qkv else [f"Text: {request['text']!r}"]
-    if request["target"] is not None:
-        lines.append(f"Target: {request['target']!r}")
+    setup = record.settled_setup
+    lines = [] if record.config.given_qkv else [f"Text: {setup.text!r}"]
+    if setup.target is not None:
+        lines.append(f"Target: {setup.target!r}")
     elif chosen := [x for beam in record.search for x in beam if x.chosen]:
         lines.append(f"Its own translation: {' '.join(chosen[-1].tokens)}")
-    if "prediction" in record.steps:
-        tokens = tokens_of(record["prediction"])[record.asking if record.config.causal else 0 :]
-        lines.append(
-            f"Predicted{', token by token' if len(tokens) > 1 else ''}: {' '.join(tokens)}"
-        )
-    if request["seed"] is not None:
-        lines.append(f"Weights: drawn with seed {request['seed']}")
-    if "loss" in record:
+    if results and "prediction" in record:
+        first = record.asking if record.config.causal else 0
+        tokens = tokens_of(record["prediction"])[first:]
+        label = "Predicted, token by token" if len(tokens) > 1 else "Predicted"
+        lines.append(f"{label}: {' '.join(tokens)}")
+    if setup.seed is not None:
+        lines.append(f"Weights: drawn with seed {setup.seed}")
+    if results and "loss" in record:
         lines.append(f"Loss: {record['loss'].value.item():.4f}")
-    if request["backward"]:
-        after, rule = record["after.loss"].value.item(), request["optimizer"]
-        lines.append(
-            f"Loss after one {rule} update at learning rate {request['lr']:g}: {after:.4f}"
-        )
+    if results and setup.backward:
+        update = f"one {setup.optimizer} update at learning rate {setup.lr:g}"
+        lines.append(f"Loss after {update}: {record['after.loss'].value.item():.4f}")
     return lines + cautions(record)
 
 
@@ -89,7 +91,7 @@ def cautions(record: Record) -> list[str]:
 
 
 def translations(record: Record) -> list[Candidate]:
-    """The whole sentences that beam search found, the chosen one first. None is empty but that."""
+    """The whole sentences that beam search found, the chosen one first, even if it is empty."""
     ended = [x for beam in record.search for x in beam if x.ended] or record.search[-1]
     found = [x for x in ended if x.text.strip() or x.chosen]
     return sorted(found, key=lambda x: (not x.chosen, -x.log_probability / len(x.tokens)))

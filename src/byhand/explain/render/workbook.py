@@ -3,7 +3,8 @@
 import io
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,11 +15,7 @@ from byhand.arrays import Array
 from byhand.engines.plain.softmax import is_masked
 from byhand.errors import ByhandError
 from byhand.explain.exercise import (
-    ANSWER,
     INSTRUCTIONS,
-    SETUP,
-    STEP,
-    STUDENT,
     Exercise,
     constants_of,
     decimals_for,
@@ -26,6 +23,7 @@ from byhand.explain.exercise import (
 )
 from byhand.explain.render.table import introduction, legend, title
 from byhand.explain.render.working import Writer
+from byhand.explain.sheet_format import ANSWER, SETUP, STEP, STUDENT, SheetInfo
 from byhand.explain.trace.formula import Apply, Cell, Fold, Index, at
 from byhand.explain.trace.notation import SPREADSHEET, Written
 from byhand.explain.trace.step import Record, Section, Step
@@ -36,7 +34,7 @@ LONGEST_SUM = 16  # terms that are written out one by one
 TEXT_COLUMNS, TEXT_WIDTH = 9, 110  # that a paragraph spans, and its characters on a line
 PURPLE, GREY, BLUE = "#5b3fd4", "#636877", "#0a3fa8"
 FIELD = {"bg_color": "#fff6cc", "border": 1, "border_color": "#d9c77a"}
-LOOKS: dict[str, dict[str, Any]] = {
+LOOKS: dict[str, dict[str, object]] = {
     "title": {"bold": True, "font_size": 14, "font_color": PURPLE},
     "name": {"bold": True},
     "equation": {"italic": True, "font_color": PURPLE, "text_wrap": True, "valign": "top"},
@@ -56,7 +54,7 @@ Mode = Literal["live", "given", "blank"]
 class Place(NamedTuple):
     sheet: str
     row: int  # of the first number
-    column: int = 1
+    column: int
 
 
 def workbook(record: Record, chosen: Sequence[Step], decimals: int) -> bytes:
@@ -67,9 +65,8 @@ def workbook(record: Record, chosen: Sequence[Step], decimals: int) -> bytes:
     names = [name for name in ("Weights", *by_phase.values()) if name in sheets.values()]
     book = Book(["About", *names], steps, decimals)
     book.line("About", title(record), "title")
-    facts = [line for line in introduction(record) if not line.startswith(("Loss", "Predicted"))]
     how = "Blue numbers are given. The rest are formulas: change a weight, and they follow."
-    for line in ["", *facts, "", how, legend(record), ""]:
+    for line in ["", *introduction(record, results=False), "", how, legend(record), ""]:
         book.line("About", line)
     for step in steps:
         shown = decimals_for(step.value, decimals)
@@ -79,8 +76,7 @@ def workbook(record: Record, chosen: Sequence[Step], decimals: int) -> bytes:
             address = References(book.places, "About").address(loss, 0, 0, 0, 0)
             look, row = book.look("live", decimals), book.line("About", name, "name")
             book.sheets["About"].write_formula(row, 1, f"={address}", look, loss.value.item())
-    givens = [step.name for step in steps if step not in live]
-    return book.finished(record, {"blanks": [x.name for x in steps if x in live], "givens": givens})
+    return book.finished(_info(record, steps, live))
 
 
 def exercise_workbook(exercise: Exercise, key: bool = False) -> bytes:
@@ -96,12 +92,29 @@ def exercise_workbook(exercise: Exercise, key: bool = False) -> bytes:
     for line in ["", *exercise.facts, f"{how} {INSTRUCTIONS}", legend(record), ""]:
         book.line(name, line)
     for step in exercise.steps:
-        mode: Mode = "given" if step in exercise.givens else "live" if key else "blank"
-        # Excel reads 1/3 as a fraction only in a cell with a number format; else it is a date.
-        decimals = exercise.decimals_of(step) if mode != "blank" else None
-        book.add(step, name, exercise.values[step], mode, decimals)
+        values = exercise.values[step]
+        if step in exercise.givens:
+            book.add(step, name, values, "given", exercise.decimals_of(step))
+        elif key:
+            book.add(step, name, values, "live", exercise.decimals_of(step))
+        else:  # a blank has a number format too, or Excel would read 1/3 as a date
+            book.add(step, name, values, "blank", decimals_for(values, book.decimals))
     book.line("About", "Leave this sheet as it is: it tells byhand check what the exercise was.")
-    return book.finished(record, exercise.description)
+    info = _info(record, exercise.steps, exercise.blanks)
+    return book.finished(
+        replace(
+            info, decimals=exercise.decimals, student=exercise.student or None, draw=exercise.draw
+        )
+    )
+
+
+def _info(record: Record, steps: Sequence[Step], blanks: Collection[Step]) -> SheetInfo:
+    return replace(
+        SheetInfo.of(record),
+        weights=fingerprint(record.weights),
+        blanks=[step.name for step in steps if step in blanks],
+        givens=[step.name for step in steps if step not in blanks],
+    )
 
 
 class Book:
@@ -124,7 +137,7 @@ class Book:
             sheet.set_column(1, self.columns, decimals + 7)
             sheet.fit_to_pages(1, 0)
 
-    def add(self, step: Step, name: str, values: Array, mode: Mode, decimals: int | None) -> None:
+    def add(self, step: Step, name: str, values: Array, mode: Mode, decimals: int) -> None:
         if self.sections.get(name) != step.section:
             self.line(name, step.section.title, "title")
             self.sections[name] = step.section
@@ -136,7 +149,7 @@ class Book:
             parts = filter(None, [step.equation(), constants_of(step)])
             self.line(name, ",   where ".join(parts), "equation")
         top, left = self.free[name] + 1, 1
-        self.places[step], self.free[name] = Place(name, top), top + len(step.rows) + 1
+        self.places[step], self.free[name] = Place(name, top, left), top + len(step.rows) + 1
         for column, label in enumerate(step.columns.labels):
             self.text(name, top - 1, left + column, label, "label")
         for row, label in enumerate(step.rows.labels):
@@ -145,8 +158,6 @@ class Book:
                 self.text(name, top + row, left + 1, step.token(values[row, 0]), "token")
 
         sheet, writer = self.sheets[name], References(self.places, name)
-        if decimals is None:
-            decimals = decimals_for(values, self.decimals)
         usual = self.look(mode, 0 if step.vocabulary else decimals)
         if decimals > self.decimals + 2:
             sheet.set_column(left, self.columns, decimals + 5)
@@ -166,10 +177,8 @@ class Book:
         prefix = ANSWER if mode == "blank" else STEP
         self.define(prefix + step.name, name, top, left, bottom, right)
 
-    def finished(self, record: Record, description: dict[str, Any]) -> bytes:
-        """The file's bytes, with what `check` needs to make the same record again."""
-        setup = record.saved_setup | {"weights": fingerprint(record.weights)} | description
-        text = json.dumps(setup, separators=(",", ":"))
+    def finished(self, info: SheetInfo) -> bytes:
+        text = json.dumps(info.as_json(), separators=(",", ":"))
         top = self.free["About"] + 1
         self.text("About", top, 0, "For byhand check:", "label")
         for part, start in enumerate(range(0, len(text), LONGEST_TEXT)):
@@ -224,9 +233,9 @@ class References(Writer):
         row, column = at(cell.rows, index), at(cell.columns, index)
         return Written(self.address(cell.step, row, column, row, column))
 
-    def address(self, step: Step, *corners: int) -> str:
-        sheet, *origin = self.places[step]
-        cells: str = xl_range(*(a + b for a, b in zip(corners, origin * 2, strict=True)))
+    def address(self, step: Step, top: int, left: int, bottom: int, right: int) -> str:
+        sheet, row, column = self.places[step]
+        cells: str = xl_range(row + top, column + left, row + bottom, column + right)
         return cells if sheet == self.sheet else f"{sheet}!{cells}"
 
     def fold(self, fold: Fold, index: Index) -> Written:
@@ -245,12 +254,12 @@ class References(Writer):
         return super().fold(fold, index)
 
     def range_of(self, term: object, index: Index, count: int) -> tuple[str, bool] | None:
-        """If the terms are a stretch of one row or column: its address, and whether it is a row."""
+        """If the terms are one range of a row or column: its address, and whether it is a row."""
         if not isinstance(term, Cell) or not count:
             return None
-        own = [at(x, index)[:count] for x in (term.rows, term.columns)]
-        (top, bottom), (left, right) = ((int(x[0]), int(x[-1])) for x in own)
-        moving, fixed = own if top != bottom else own[::-1]
+        rows, columns = at(term.rows, index)[:count], at(term.columns, index)[:count]
+        top, bottom, left, right = map(int, (rows[0], rows[-1], columns[0], columns[-1]))
+        moving, fixed = (columns, rows) if top == bottom else (rows, columns)
         if len(moving) != count or (np.diff(moving) != 1).any() or (fixed != fixed[0]).any():
             return None
         return self.address(term.step, top, left, bottom, right), top == bottom

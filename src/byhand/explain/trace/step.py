@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from threading import Lock
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, cast
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, cast, get_args
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from byhand.arrays import Array, Batch, Parameter
 from byhand.engines.ops import Scope
 from byhand.engines.tape import Derivative
 from byhand.errors import ByhandError, suggestion
-from byhand.explain.trace.formula import Formula, cells_in, compact, evaluate
+from byhand.explain.trace.formula import Formula, cells_in, evaluate
 from byhand.explain.trace.notation import TEXT, Notation
 from byhand.explain.trace.setup import Setup
 from byhand.explain.trace.traced import Traced
@@ -23,6 +23,12 @@ from byhand.explain.trace.weights import WeightView, row_blocks
 from byhand.model.config import Config
 
 Phase: TypeAlias = Literal["forward", "grad", "update", "after"]  # "after" the update
+
+
+def phase_of(name: str) -> Phase:
+    """A step's name begins with its phase, unless that is the forward pass."""
+    first = name.partition(".")[0]
+    return cast(Phase, first) if first in get_args(Phase) else "forward"
 
 
 class Labels(Sequence[str]):
@@ -78,9 +84,12 @@ class Section(NamedTuple):
         if self.phase == "update":
             return "The update"
         stack, layer, sublayer = self.scope.stack, self.scope.layer, self.scope.sublayer
-        title = f"{stack} {sublayer}".replace("_", " ") if stack else "prediction and loss"
         if layer is not None:
             title = f"{stack} layer {layer}, {sublayer}".replace("_", "-").removesuffix(", ")
+        elif stack:
+            title = f"{stack} {sublayer}".replace("_", " ")
+        else:
+            title = "prediction and loss"
         heading = {"grad": "Backward", "after": "After the update"}.get(self.phase)
         return f"{heading}: {title}" if heading else title.capitalize()
 
@@ -114,7 +123,7 @@ class Step:
     is_replaced: bool = False  # by `replace=` or --zero
     is_whole: bool = False  # it holds counts, which need no decimals
     is_detail: bool = False  # shown only if it is asked for by name
-    steers: bool = False  # its numbers chose what came next, which no formula shows
+    steers: bool = False  # its numbers chose indices or a branch, which no formula shows
     subject: Step | None = None  # for a gradient or an update, the step that it belongs to
     derivative: Derivative | None = None  # for a gradient
 
@@ -294,17 +303,10 @@ class Record(Mapping[str, Step]):
         return self.steps
 
     @property
-    def request(self) -> dict[str, Any]:
-        """The setup as JSON's types, with the learning rate that was chosen."""
+    def settled_setup(self) -> Setup:
+        """The setup, with the learning rate that the update chose."""
         self.complete()
-        return {"lesson": self.lesson.request} if self.lesson else asdict(self.setup)
-
-    @property
-    def saved_setup(self) -> dict[str, Any]:
-        """What a saved file holds for `check`: the request, and the values of replaced steps."""
-        replaced = {name: step.value for name, step in self.items() if step.is_replaced}
-        values = {name: compact(value).tolist() for name, value in replaced.items()}
-        return self.request | ({"replace": values} if values else {})
+        return self.setup
 
     def __getitem__(self, name: str) -> Step:
         return self.steps[name] if name in self.steps else self.complete()[name]
@@ -339,7 +341,8 @@ class Record(Mapping[str, Step]):
                     "--list shows the names."
                 )
             firsts = [name for name in found if not _is_repeat(self[name])]
-            chosen.update(found if pattern.startswith("after") else firsts or found)
+            wants_repeats = pattern.startswith("after") or not firsts
+            chosen.update(found if wants_repeats else firsts)
         if not chosen:
             return [step for step in self.values() if not (step.is_detail or _is_repeat(step))]
         return [step for step in self.values() if step.name in chosen]
