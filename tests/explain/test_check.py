@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import random_model, seeds
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import byhand
@@ -31,6 +31,7 @@ def some_of(written, seed, share, keep=()):
 
 @settings(max_examples=40)
 @given(seeds, st.sampled_from([3, 4, 6]), st.sampled_from([0.1, 0.5, 1]), st.booleans())
+@example(1145530, 4, 0.5, False)  # small weights in full, and p = 0.00033 rounded to 0.0003
 def test_honest_rounding_is_never_a_slip(seed, decimals, share, backward):
     model, text, target = random_model(seed, layers=1)
     record = model.explain(text, target, backward=backward).record

@@ -77,7 +77,9 @@ def precisions(answers: Mapping[Step, Answer], key: Values, shown: int) -> dict[
     of_large = median_low([x.decimals for x in sheet if x.sizes.max() >= 0.1] or [2])
     has_one_decimal = len(sizes) >= PLENTY and max(x.decimals for x in sheet) <= 1
     has_two_figures = (sizes >= 1).sum() >= PLENTY / 2 and max(x.figures for x in sheet) <= 2
-    kept = _kept_of_small({step: answers[step] for step in rounded}, usual.decimals)
+    # A weight that is copied out with all its digits says nothing of how results are rounded.
+    results = {step: answers[step] for step in rounded if step.source is not None}
+    kept = _kept_of_small(results, usual.decimals)
 
     def precision(step: Step) -> Precision:
         own, least = rounded.get(step, usual), kept
