@@ -5,53 +5,15 @@ import sys
 from pathlib import Path
 
 import pytest
-import xlsxwriter
+from record_files import ASKED, FORMATS, REPLY, SYSTEM, model, read, said, save
 
-from byhand.data import records, tables, vocabulary
-from byhand.data.chat import unmarked
-from byhand.data.corpus import END, pairs_in
-from byhand.data.prompts import read_prompts
-from byhand.data.reading import ReadOptions, read_corpus
+from byhand.data import objects, tables, vocabulary
+from byhand.data.corpus import pairs_in
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError
 
 THINGS = ["kite", "oar", "café", "drum", "map", "bell", "rope", "key"]
 VERSES = [f'Oh {x}, my {x},\nyou say "no", again,\nand drift away.' for x in THINGS]
-FORMATS = ["csv", "tsv", "jsonl", "ndjson", "json", "xlsx", "parquet"]
-TEMPLATE = "{% for x in messages %}<{{ x.role }}>{{ x.content }}{% endfor %}"
-
-
-def save(rows, form="jsonl"):
-    path = Path(f"data.{form}")
-    table = [list(rows[0]), *(list(row.values()) for row in rows)]
-    if form in ("csv", "tsv"):
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, delimiter="," if form == "csv" else "\t").writerows(table)
-    elif form == "json":
-        path.write_text(json.dumps(rows, indent=2))
-    elif form == "xlsx":
-        with xlsxwriter.Workbook(path) as book:
-            sheet = book.add_worksheet()
-            for number, row in enumerate(table):
-                sheet.write_row(number, 0, row)
-    elif form == "parquet":
-        arrow = pytest.importorskip("pyarrow")
-        pytest.importorskip("pyarrow.parquet").write_table(arrow.Table.from_pylist(rows), path)
-    else:
-        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return str(path)
-
-
-def read(path, kind=None, tokenizer=None, used=(), **options):
-    corpus = read_corpus(
-        [path], ReadOptions(**options), print, kind=kind, tokenizer=tokenizer, columns=used
-    )
-    return corpus, [text for text in unmarked("".join(corpus.texts())).split(END) if text]
-
-
-def model(chat=TEMPLATE):
-    backend = vocabulary.byte_pairs(["text"], 259)
-    return {"kind": "text", "tokenizer": Tokenizer(backend, pretrained=True, chat=chat)}
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -123,11 +85,6 @@ def test_an_instruction_and_its_input_are_both_the_source(form):
     ]
 
 
-def said(role, content):
-    return {"role": role, "content": content}
-
-
-SYSTEM, ASKED, REPLY = said("system", "Be brief."), said("user", "Why?"), said("assistant", "So.")
 SHARED = [{"from": "human", "value": "Why?"}, {"from": "gpt", "value": "So."}]
 
 
@@ -314,11 +271,6 @@ def test_what_may_or_may_not_be_pairs_is_refused(rows):
         read("a.csv")
 
 
-def test_prompts_in_json_are_read_under_any_name():
-    Path(save([{"prompt": x} for x in LINES])).replace("a.txt")
-    assert read_prompts(Path("a.txt"), None) == LINES
-
-
 def test_dates_that_the_other_side_spells_out_are_a_source():
     Path("a.csv").write_text("".join(f"20{n}-05-03,3 May 20{n}\n" for n in range(10, 30)))
     assert read("a.csv")[0].kind == "pairs"
@@ -342,7 +294,7 @@ def test_field_is_refused_for_plain_text():
 
 
 def test_a_json_array_has_a_limit_and_json_lines_have_none(monkeypatch):
-    monkeypatch.setattr(records, "LARGEST_JSON", 100)
+    monkeypatch.setattr(objects, "LARGEST_JSON", 100)
     rows = [{"text": verse} for verse in VERSES]
     with pytest.raises(ByhandError, match="JSONL"):
         read(save(rows, "json"))

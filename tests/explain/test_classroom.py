@@ -11,10 +11,12 @@ import pytest
 from sheets import fill, head, numbers, text_of
 
 import byhand
+from byhand.data.records import Reader
 from byhand.explain.classroom.roster import file_names, read_roster
 from byhand.explain.classroom.worksheets import WorksheetOptions, exercises_for
 from byhand.explain.render import pdf
 from byhand.explain.request import Setup
+from byhand.options import FileOptions
 
 HEAD = "encoder.0.attention.head0"
 TEMPLATES = Path(byhand.__file__).with_name("builtin") / "templates"
@@ -34,7 +36,7 @@ def solved(path, **method):
 
 def read(name, content, *columns):
     Path(name).write_text(content, "utf-8", newline="")
-    return read_roster(Path(name), columns, None, None, lambda note: None)
+    return read_roster(Reader(FileOptions(columns=",".join(columns) or None), print), Path(name))
 
 
 @pytest.mark.parametrize(
@@ -48,12 +50,29 @@ def read(name, content, *columns):
         ("a.CSV", "Name;Vorname;Klasse\nLovelace;Ada;4b\nTuring;Alan;4b\n"),
         ("a.csv", "Student,ID,Quiz\n    Points Possible,,10\nAda Lovelace,1,\nAlan Turing,2,\n"),
         ("a.tsv", "email\tFull_Name\na@x.org\tAda Lovelace\nb@x.org\tAlan Turing\n"),
+        ("a.txt", "Name,Email\nAda Lovelace,a@x.org\nAlan Turing,b@x.org\n"),
+        ("a.txt", "1\tAda Lovelace\n2\tAlan Turing\n"),
+        ("a.txt", '{"name": "Ada Lovelace"}\n{"name": "Alan Turing"}\n'),
+        ("a.jsonl", '{"who": "Ada Lovelace"}\n{"who": "Alan Turing"}\n'),
         ("a.json", '["Ada Lovelace", "Alan Turing"]'),
         ("a.jsonl", '{"id": 1, "name": "Ada Lovelace"}\n{"id": 2, "name": "Alan Turing"}\n'),
     ],
 )
 def test_rosters_are_read_as_people_save_them(name, content):
     assert read(name, content) == ["Ada Lovelace", "Alan Turing"]
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+def test_a_student_without_a_name_still_gets_a_sheet(form, cli, without_typst):
+    header = ["login", "Full name", "mark"]
+    rows = [["ada7", "Ada Lovelace", ""], ["aturing", "", ""], ["", "", "out of 10"]]
+    lines = [",".join(row) for row in [header, *rows]]
+    if form == "jsonl":
+        lines = [json.dumps(dict(zip(header, row, strict=True))) for row in rows]
+    Path(f"class.{form}").write_text("\n".join(lines))
+    result = cli("worksheet", "dog-1layer", "--students", f"class.{form}", "--out", "week")
+    assert sorted(x.stem for x in Path("week/sheets").iterdir()) == ["Ada Lovelace", "aturing"]
+    assert "its sheet is for aturing" in result.err
 
 
 def test_commas_repeats_and_scripts_in_names():

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from byhand.data.records import Reader
 from byhand.errors import ByhandError
 from byhand.explain.classroom import tables
 from byhand.explain.classroom.gradebook import Gradebook, check_class
@@ -14,19 +15,13 @@ from byhand.explain.classroom.worksheets import WorksheetOptions, Worksheets, wr
 from byhand.explain.render.markdown import escaped
 from byhand.explain.request import Setup
 from byhand.generation.predictor import Predictor
-from byhand.options import Delimiter
+from byhand.options import FileOptions
 from byhand.settings import parse, refuse_given
 from byhand.store.guard import Guard
 from byhand.ui.text import note
 
 FORMS = {".xlsx": tables.as_workbook, ".csv": tables.as_csv}
-
-
-@dataclass(frozen=True)
-class RosterOptions:
-    columns: str | None = None
-    encoding: str | None = None
-    delimiter: Delimiter | None = None
+ROSTER_OPTIONS = ("columns", "encoding", "delimiter")
 
 
 def worksheet(
@@ -39,19 +34,18 @@ def worksheet(
     if isinstance(rest.get("only"), str):
         rest["only"] = [rest["only"]]
 
-    def taken(kind: type) -> dict[str, Any]:
-        return {spec.name: rest.pop(spec.name) for spec in fields(kind) if spec.name in rest}
+    def taken(names: Iterable[str]) -> dict[str, Any]:
+        return {name: rest.pop(name) for name in names if name in rest}
 
-    roster = parse(RosterOptions, taken(RosterOptions))
-    own = parse(WorksheetOptions, taken(WorksheetOptions))
+    roster = parse(FileOptions, taken(ROSTER_OPTIONS))
+    own = parse(WorksheetOptions, taken(spec.name for spec in fields(WorksheetOptions)))
     inputs = model.saved.inputs
     if isinstance(students, str | os.PathLike):
-        wanted = roster.columns.split(",") if roster.columns else []
         path = Path(students).expanduser()
-        names = read_roster(path, wanted, roster.encoding, roster.delimiter, note)
+        names = read_roster(Reader(roster, note), path)
         inputs.append(path)
     else:
-        refuse_given(roster, ["columns", "encoding", "delimiter"], "without a roster file")
+        refuse_given(roster, ROSTER_OPTIONS, "without a roster file")
         if isinstance(students, int) and not 1 <= students <= MOST_STUDENTS:
             raise ByhandError(f"--students must be from 1 to {MOST_STUDENTS:,}, not {students:,}.")
         names = [""] * students if isinstance(students, int) else checked_names(students)

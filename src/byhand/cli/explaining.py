@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Option
 
 import byhand
-from byhand.cli.options import BlockFile, Json, ModelName, typed
-from byhand.cli.showing import Output, with_output
+from byhand.cli.options import BlockFile, Delimiter, Encoding, Json, ModelName, typed, with_groups
+from byhand.cli.showing import Output
 from byhand.cli.wildcards import expand_wildcards
 from byhand.ui.text import note, say, wrapped
 
@@ -26,7 +26,7 @@ LearningRate = Annotated[
 ]
 
 
-@with_output
+@with_groups
 def explain(
     name: ModelName,
     text: Text = None,
@@ -137,8 +137,8 @@ def worksheet(
     columns: Annotated[
         str | None, Option(metavar="A,B", help="The roster's columns that make up a name.")
     ] = None,
-    encoding: Annotated[str | None, Option(help="Of the roster. Default: UTF-8.")] = None,
-    delimiter: Annotated[str | None, Option(metavar="tab|comma|semicolon|pipe")] = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
     block: BlockFile = None,
     as_json: Json = False,
 ) -> None:

@@ -4,44 +4,31 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import byhand
-from byhand.cli.options import (
-    BlockFile,
-    Device,
-    Encoding,
-    Engine,
-    Json,
-    ModelName,
-    Precision,
-    typed,
-    with_options,
-)
+from byhand.cli.inputs import END_OF_INPUT, InputFile
+from byhand.cli.options import Json, Loading, ModelName, typed, with_groups, with_options
 from byhand.errors import ByhandError
 from byhand.generation.options import GenerateOptions
 from byhand.settings import given
 from byhand.ui.text import note, say
 
-END_OF_INPUT = "Ctrl-Z then Enter" if sys.platform == "win32" else "Ctrl-D"
+if TYPE_CHECKING:
+    from byhand.data.chat import Messages
 
 
+@with_groups
 @with_options(GenerateOptions)
 def generate(
     name: ModelName,
     prompt: Annotated[str, Argument(help="The text to continue.", show_default=False)] = "",
-    file: Annotated[
-        Path | None, Option("--file", help="Continue each line of this file, or each JSON record.")
-    ] = None,
     samples: Annotated[int, Option(min=1, help="Continue the prompt so many times.")] = 1,
-    encoding: Encoding = None,
-    engine: Engine = None,
-    device: Device = None,
-    precision: Precision = None,
-    block: BlockFile = None,
+    *,
+    inputs: InputFile,
+    loading: Loading,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
@@ -53,14 +40,13 @@ def generate(
     options, prompt = GenerateOptions.of(flags), typed(prompt)
     if options.chat is False and options.chats:
         raise ByhandError("--system is for a chat, so it does not go with --no-chat.")
-    if file and prompt:
+    if inputs.file and prompt:
         raise ByhandError("Give a PROMPT or --file, not both.")
-    if encoding and not file:
-        raise ByhandError("--encoding is for --file, and not for a typed prompt.")
-    prompts = [prompt] if file is None else _read(file.expanduser(), encoding)
-    model = byhand.load(name, engine, block, device=device, precision=precision)
+    inputs.refuse_without_file()
+    model = loading.load(name)
+    prompts = _read(inputs, model) if inputs.file else [prompt]
     stream: Callable[..., Iterator[str]] = partial(model.stream, **given(options))
-    if options.chats and not (prompt or file):
+    if options.chats and not (prompt or inputs.file):
         stream("")  # refuses a model that cannot chat, before anything is typed
         if samples > 1:
             raise ByhandError("--samples needs a PROMPT.")
@@ -85,13 +71,19 @@ def generate(
             {"prompt": each, "text": opening + group[0], "continuations": group}
             for each, opening, group in zip(prompts, openings, groups, strict=True)
         ]
-        say(json.dumps({"results": results} if file else results[0]))
+        say(json.dumps({"results": results} if inputs.file else results[0]))
 
 
-def _read(file: Path, encoding: str | None) -> list[Any]:
-    from byhand.data.prompts import read_prompts
-
-    return read_prompts(file, encoding)
+def _read(inputs: InputFile, model: "byhand.Model") -> list["str | Messages"]:
+    file = inputs.for_model(model)
+    prompts: list[str | Messages]
+    if model.tokenizer.labels or model.saved.task:
+        prompts = [text for text in file.sources() if text.strip()]
+    else:
+        prompts = list(file.prompts())
+    if not prompts:
+        raise ByhandError(f"{file.path} holds no prompt.")
+    return prompts
 
 
 def _opening(model: "byhand.Model", prompt: object, chats: bool) -> str:

@@ -6,8 +6,8 @@ import typer
 from typer import Argument
 
 import byhand
-from byhand.cli.options import BlockFile, ModelName, typed, with_options
-from byhand.cli.showing import Output, with_output
+from byhand.cli.options import BlockFile, ModelName, typed, with_groups, with_options
+from byhand.cli.showing import Output
 from byhand.explain.lessons.options import TOPICS
 
 Text = Annotated[str | None, Argument(help="Default: the model's own example.")]
@@ -24,7 +24,7 @@ def add_command(topic: str) -> None:
     several = topic == "batch"
 
     @app.command(topic, help=TOPICS[topic].__doc__)
-    @with_output
+    @with_groups
     @with_options(TOPICS[topic])
     def lesson(
         name: ModelName,

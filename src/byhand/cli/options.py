@@ -1,15 +1,17 @@
 """Arguments that several commands share, and flags made from dataclasses of options."""
 
+import functools
 import inspect
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import dataclass, fields, is_dataclass
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from typer import Argument, Option
 
+import byhand
 from byhand.settings import flag
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -38,9 +40,46 @@ Precision = Annotated[
     str | None,
     Option(metavar="float32|int8", help="int8 is quicker and smaller, and nearly exact."),
 ]
-Beam = Annotated[int, Option(help="Translations to keep at each step; 1 is greedy.")]
-LengthPenalty = Annotated[float, Option(help="Higher favours longer translations.")]
-Encoding = Annotated[str | None, Option(help="Of the text files. Default: UTF-8.")]
+Encoding = Annotated[str | None, Option(help="Of the file. Default: UTF-8.")]
+Delimiter = Annotated[
+    str | None, Option(metavar="tab|comma|semicolon|pipe", help="Between a table's cells.")
+]
+
+
+@dataclass
+class Loading:
+    """The flags that say how a model is run."""
+
+    engine: Engine = None
+    device: Device = None
+    precision: Precision = None
+    block: BlockFile = None
+
+    def load(self, name: str) -> "byhand.Model":
+        return byhand.load(name, **vars(self))
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace each of a command's parameters that is a dataclass by the flags that it holds."""
+    signature = inspect.signature(command)
+    groups: dict[str, Any] = {}
+    parameters = []
+    for name, parameter in signature.parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            flags = inspect.signature(groups[name]).parameters.values()
+            parameters += [x.replace(kind=x.KEYWORD_ONLY) for x in flags]
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{spec.name: given.pop(spec.name) for spec in fields(group)})
+        command(**given)
+
+    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return run
 
 
 def with_options(kind: type) -> Callable[[Command], Command]:

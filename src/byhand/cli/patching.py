@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-import byhand
-from byhand.cli.options import BlockFile, Device, Engine, Json, ModelName, Precision, typed
+from byhand.cli.options import Json, Loading, ModelName, typed, with_groups
 from byhand.cli.showing import screen
 from byhand.ui.text import say
 
 
+@with_groups
 def patch(
     name: ModelName,
     clean: Annotated[str, Argument(help="A prompt after which the right answer is likely.")],
@@ -24,15 +24,13 @@ def patch(
     over: Annotated[
         str, Option(metavar="heads|layers|positions", help="What to take from the clean prompt.")
     ] = "heads",
-    engine: Engine = None,
-    device: Device = None,
-    precision: Precision = None,
-    block: BlockFile = None,
+    *,
+    loading: Loading,
     as_json: Json = False,
 ) -> None:
     """Find the parts of a model that carry an answer, by activation patching."""
     texts: list[Any] = [*map(typed, (clean, corrupted, right, wrong)), over]
-    table = byhand.load(name, engine, block, device=device, precision=precision).patch(*texts)
+    table = loading.load(name).patch(*texts)
     if as_json:
         return say(json.dumps(table.as_json()))
     return print(table.text(*screen()))  # its tokens are escaped already

@@ -6,26 +6,24 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import byhand
-from byhand.cli.options import BlockFile, Device, Engine, Json, ModelName, Precision, typed
+from byhand.cli.options import Json, Loading, ModelName, typed, with_groups
 from byhand.ui.text import say
 
 
+@with_groups
 def score(
     name: ModelName,
     prompt: Annotated[str, Argument(help="The text so far, or a sentence to translate.")],
     continuations: Annotated[list[str], Argument(help="Texts that might follow.")],
     chat: Annotated[bool, Option("--chat", help="Score them as a chat model's replies.")] = False,
     system: Annotated[str | None, Option(help="A chat's system message.")] = None,
-    engine: Engine = None,
-    device: Device = None,
-    precision: Precision = None,
-    block: BlockFile = None,
+    *,
+    loading: Loading,
     as_json: Json = False,
 ) -> None:
     """Show how probable each of some continuations is."""
     prompt, texts = typed(prompt), list(map(typed, continuations))
-    model = byhand.load(name, engine, block, device=device, precision=precision)
+    model = loading.load(name)
     log_probs = model.score(prompt, texts, chat=chat, system=system and typed(system))
     relative = [math.exp(x - max(log_probs)) for x in log_probs]
     shares = [x / sum(relative) for x in relative]

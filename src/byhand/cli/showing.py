@@ -1,15 +1,13 @@
 """The flags that say how a trace is shown or saved, for `explain` and `lesson`."""
 
-import functools
-import inspect
 import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -75,20 +73,6 @@ class Output:
         else:
             # Not `say`: the tokens are already escaped, and the colours are ours.
             print(trace.text(*screen(), self.full, self.digits))
-
-
-def with_output(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `output` by a flag for each field of `Output`."""
-    flags, signature = inspect.signature(Output).parameters, inspect.signature(command)
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        command(output=Output(**{name: given.pop(name) for name in flags}), **given)
-
-    own = [x for name, x in signature.parameters.items() if name != "output"]
-    added = [x.replace(kind=x.KEYWORD_ONLY) for x in flags.values()]
-    run.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
-    return run
 
 
 def screen() -> tuple[int, bool]:

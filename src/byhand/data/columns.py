@@ -56,7 +56,10 @@ def called(kind: re.Pattern[str], names: Iterable[str]) -> list[str]:
 def is_header(cells: Sequence[str]) -> bool:
     """Whether at least two cells are usual names of columns, or the first of several is "id"."""
     is_keyed = len(cells) > 1 and plain(cells[0]) == "id"
-    return is_keyed or sum(map(is_usual_name, cells)) > 1
+    usual = list(filter(is_usual_name, cells))
+    if called(PROMPT, usual) or called(CONVERSATION, usual):
+        usual += [cell for cell in cells if cell not in usual and _place(cell) is not None]
+    return is_keyed or len(usual) > 1
 
 
 def is_usual_name(cell: str) -> bool:
@@ -87,17 +90,25 @@ def find(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
     return []
 
 
-def with_context(names: Sequence[str], others: Iterable[str]) -> list[str]:
+def prompts_among(names: Iterable[str]) -> list[str]:
+    """Beside an instruction or a question, an input is only its context."""
+    prompts = called(PROMPT, names)
+    return [name for name in prompts if plain(name) != "input"] or prompts
+
+
+def with_context(names: Sequence[str], others: Iterable[str], has_target: bool = True) -> list[str]:
     """The columns of a prompt and its reply, with those others that belong to the prompt."""
-    if not called(PROMPT, names[:-1]):
+    prompt, target = (names[:-1], names[-1:]) if has_target else (names, [])
+    if not called(PROMPT, prompt):
         return list(names)
     more = [name for name in others if name not in names and _place(name) is not None]
-    return [*sorted([*names[:-1], *more], key=lambda name: _place(name) or 0), names[-1]]
+    return [*sorted([*prompt, *more], key=lambda name: _place(name) or 0), *target]
 
 
-def without_context(names: Sequence[str]) -> list[str]:
-    prompt = [name for name in names[:-1] if not _place(name)]
-    return [*prompt, names[-1]] if prompt else list(names)
+def without_context(names: Sequence[str], has_target: bool = True) -> list[str]:
+    prompt, target = (names[:-1], names[-1:]) if has_target else (names, [])
+    question = [name for name in prompt if not _place(name)]
+    return [*(question or prompt), *target]
 
 
 def _place(name: str) -> int | None:
@@ -106,8 +117,8 @@ def _place(name: str) -> int | None:
     return next((place for kind, place in places.items() if called(kind, [name])), None)
 
 
-def evident(contents: Contents, has_header: bool, pairs: bool | None, chat: bool) -> list[str]:
-    """The columns to read, if there is only one fair reading. `pairs` is None if either will do.
+def evident(contents: Contents, has_header: bool, pairs: bool, chat: bool) -> list[str]:
+    """The columns to read, if there is only one fair reading. `pairs` says that text will not do.
 
     One column is a text or a conversation. Of several, the last is the target or the reply.
     """
@@ -151,16 +162,14 @@ def evident(contents: Contents, has_header: bool, pairs: bool | None, chat: bool
     return [] if wordy == sides[1:] and _may_be_ids(filled[sides[0]], filled[sides[1]]) else sides
 
 
-def _named_sides(contents: Contents, filled: Contents, pairs: bool | None) -> list[str]:
+def _named_sides(contents: Contents, filled: Contents, pairs: bool) -> list[str]:
     """The source and the target by their names, with whatever else belongs to the source."""
     varied = [name for name, x in filled.items() if len(set(x)) > 1 or len(x) < 3]
     candidates = varied if len(filled) > 2 else list(filled)
     sources, targets = called(SOURCE, candidates), called(TARGET, candidates)
     languages = called(LANGUAGE, candidates)
     # An instruction may be the same in every record, and an input blank in the first ones.
-    prompts = [name for name in called(PROMPT, filled) if plain(name) != "input"]
-    prompts = prompts or called(PROMPT, filled)
-    replies = targets or called(TARGET, filled)
+    prompts, replies = prompts_among(filled), targets or called(TARGET, filled)
     if len(prompts) == len(replies) == 1 and not languages:
         return with_context(prompts + replies, contents)
     if len(sources) == len(targets) == 1 and not languages:

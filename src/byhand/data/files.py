@@ -22,6 +22,12 @@ STDIN = Path("standard input")
 UTF8 = "utf-8-sig"  # UTF-8, with or without a byte order mark
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
+JSON_LINES = (".jsonl", ".ndjson")
+JSON_FORMATS = (".json", *JSON_LINES)
+SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+BINARY_FORMATS = (".parquet", *SPREADSHEETS)
+RECORD_FORMATS = (".csv", ".tsv", *JSON_FORMATS, *BINARY_FORMATS)
+
 # For each extension: the bytes that such a file begins with, and what opens it.
 COMPRESSIONS = {
     ".gz": (rb"\x1f\x8b", gzip.open),

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from byhand import seal
-from byhand.data.files import codec_name, foreign_format, format_of, head_of
-from byhand.data.records import BINARY_FORMATS, JSON_LINES, RECORD_FORMATS, SPREADSHEETS
+from byhand.data import files
+from byhand.data.files import format_of, head_of
 from byhand.data.spreadsheets import Spreadsheet
 from byhand.errors import ByhandError
 
@@ -40,12 +40,12 @@ Ignores = list[tuple[Path, "GitIgnoreSpec"]]  # each .gitignore above a file, ou
 def files_in(folder: Path, encoding: str) -> tuple[list[Path], dict[str, str]]:
     """The files to read, and the reason for leaving out each other file or folder."""
     reasons = dict(walk(folder, encoding))
-    files = [path for path, reason in reasons.items() if not reason]
-    plain = [path for path in files if format_of(path) not in RECORD_FORMATS]
-    if len(plain) < len(files) and all(path.stem.lower() in DATA_SET_NOTES for path in plain):
+    kept = [path for path, reason in reasons.items() if not reason]
+    plain = [path for path in kept if format_of(path) not in files.RECORD_FORMATS]
+    if len(plain) < len(kept) and all(path.stem.lower() in DATA_SET_NOTES for path in plain):
         reasons |= dict.fromkeys(plain, "describes the records beside it")
-        files = [path for path in files if path not in plain]
-    return files, {str(path): reason for path, reason in reasons.items() if reason}
+        kept = [path for path in kept if path not in plain]
+    return kept, {str(path): reason for path, reason in reasons.items() if reason}
 
 
 def walk(folder: Path, encoding: str = "utf-8") -> Iterator[tuple[Path, str | None]]:
@@ -68,7 +68,7 @@ def walk(folder: Path, encoding: str = "utf-8") -> Iterator[tuple[Path, str | No
             elif is_model and MODEL_FILE.fullmatch(path.name):
                 yield path, "part of a model"
             elif not path.is_dir():
-                yield path, _reason_to_skip_file(path, codec_name(encoding))
+                yield path, _reason_to_skip_file(path, files.codec_name(encoding))
             elif reason := _reason_to_skip_folder(path):
                 yield path, reason
             elif path.resolve() in visited or (path.is_symlink() and _lies_in(path, folder)):
@@ -124,7 +124,7 @@ def holds_model(path: Path) -> bool:
     if path.suffix.lower() == ".toml":
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             return bool(MODEL_TABLE.search(file.read(1 << 20)))
-    return path.suffix.lower() in SPREADSHEETS and Spreadsheet(path).holds_model
+    return path.suffix.lower() in files.SPREADSHEETS and Spreadsheet(path).holds_model
 
 
 def _holds_run(folder: Path) -> bool:
@@ -167,9 +167,9 @@ def _reason_to_skip_file(path: Path, encoding: str) -> str | None:
     with suppress(ByhandError, OSError):
         if holds_model(path):
             return "a model"
-    if format_of(path) in (".txt", *JSON_LINES, *BINARY_FORMATS):
+    if format_of(path) in (".txt", *files.JSON_LINES, *files.BINARY_FORMATS):
         return None  # if it cannot be read, the user should hear why
-    if foreign := foreign_format(path, head):
+    if foreign := files.foreign_format(path, head):
         return foreign[0]
     if (mimetypes.guess_type(path.name)[0] or "").startswith("image/"):
         return "an image"

@@ -12,7 +12,7 @@ from itertools import chain, dropwhile
 from pathlib import Path
 
 from byhand import seal
-from byhand.data import records
+from byhand.data import fields, objects
 from byhand.data.chat import Chat
 from byhand.data.corpus import END, Corpus
 from byhand.data.downloads import locate
@@ -59,11 +59,11 @@ def _documents(path: Path, options: FileOptions, tokenizer: Tokenizer) -> Iterat
     if format_of(path) != ".jsonl":
         yield map(plain, (read_lines if tokenizer.lines else read_chunks)(path, encoding))
         return
-    for _, record in records.json_table(path, read_lines(path, encoding)).records:
+    for _, record in objects.json_table(path, read_lines(path, encoding)).records:
         if chat and field not in record and "messages" in record:
-            yield iter([records.checked(chat.spelt(record["messages"]))])
+            yield iter([fields.checked(chat.spelt(record["messages"]))])
         else:
-            yield iter([plain(records.text_of(record, field))])
+            yield iter([plain(fields.text_of(record, field))])
 
 
 def _files(path: Path) -> Iterator[Path]:

@@ -1,63 +1,59 @@
-"""Open a file as records or as text. Its name says which, or else its first lines do."""
+"""Tell whether a text file holds records. Its name says so, or else its first lines do."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
-from byhand.data import columns, records, tables
-from byhand.data.files import format_of, head_of, lines_in, read_chunks
-from byhand.data.tables import Table
-from byhand.errors import Notify
+from byhand.data import columns, tables
+from byhand.data.files import RECORD_FORMATS, format_of, head_of
 from byhand.options import FileOptions
 
 START = 50_000  # characters from which a file is judged
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
+# What a file may be. The likelier records are, the less its first lines must do to show them.
+Expect = Literal[
+    "text",  # it was found in a folder, so no option speaks of it
+    "lines",  # each line may be an input, so a table needs a header
+    "anything",
+    "records",
+]
 
-def open_file(
-    path: Path,
-    options: FileOptions,
-    notify: Notify,
-    *,
-    wanted: Sequence[str] = (),
-    named: bool = True,
-    pairs: bool = False,
-) -> tuple[str, Table | Iterator[str]]:
-    """A file's format, and its records or, if it has none, its chunks of text.
 
-    `wanted` are columns to look for. What the options and `pairs` ask for makes a file a table only
-    if the user `named` it, and not its folder.
-    """
-    form = format_of(path)
-    if form == ".parquet":
-        return form, records.parquet_table(path)
-    if form in records.SPREADSHEETS:
-        rows = tables.spreadsheet_rows(path, notify)
-        return form, tables.table_of(path, rows, "row", wanted, notify)
-    chunks = read_chunks(path, options.encoding or "utf-8")
-    if form not in records.RECORD_FORMATS:
-        first = next(chunks, "")
-        chunks, start = chain([first], chunks), first[:START]
-        is_expected = named and (not form or pairs or bool(options.field or options.columns))
-        form = _format_shown_by(start, is_expected)
-        if named and not form:
-            is_asked = options.columns or options.delimiter or (pairs and has_tabs(start))
-            form = ".csv" if is_asked or (is_expected and _heads(start, wanted)) else ""
-    if form in records.JSON_FORMATS:
-        return form, records.json_table(path, lines_in(chunks))
-    if not form:
+def identify(
+    form: str, chunks: Iterator[str], expect: Expect, options: FileOptions, wanted: Sequence[str]
+) -> tuple[str, Iterator[str]]:
+    """The format of a file with this extension, which is empty for text, and its chunks again."""
+    if form in RECORD_FORMATS:
         return form, chunks
-    rows = tables.delimited_rows(path, lines_in(chunks), options.delimiter, wanted)
-    return form, tables.table_of(path, rows, "line", wanted, notify)
+    first = next(chunks, "")
+    chunks, start = chain([first], chunks), first[:START]
+    if expect == "text":
+        return _format_shown_by(start), chunks
+    is_asked = bool(options.field or options.columns)
+    is_likely = is_asked or expect == "records" or not form  # a pipe has no extension
+    if shown := _format_shown_by(start, is_likely, expect == "lines" and not is_asked):
+        return shown, chunks
+    names = [name for name in wanted if not name.isdecimal()]
+    top = _top_cells(start)
+    may_be_header = is_likely and (is_asked or expect != "lines" or len(top) > 1)
+    is_table = (
+        options.columns
+        or options.delimiter
+        or (expect == "records" and has_tabs(start))
+        or (may_be_header and columns.find(names, top))
+    )
+    return ".csv" if is_table else "", chunks
 
 
 def holds_records(path: Path, encoding: str) -> bool:
     """For a file in a folder."""
-    if format_of(path) in records.RECORD_FORMATS:
+    if format_of(path) in RECORD_FORMATS:
         return True
-    return bool(_format_shown_by(head_of(path).decode(encoding, "ignore"), is_expected=False))
+    return bool(_format_shown_by(head_of(path).decode(encoding, "ignore")))
 
 
 def has_tabs(start: str) -> bool:
@@ -66,26 +62,19 @@ def has_tabs(start: str) -> bool:
     return bool(lines) and all("\t" in line.strip() for line in lines)
 
 
-def shows_json(start: str, is_expected: bool) -> bool:
-    if not JSON_START.match(start):
-        return False
-    are_objects = all(x.strip()[0] + x.strip()[-1] == "{}" for x in _whole_lines(start)[:20])
-    return is_expected or are_objects or start.lstrip().startswith("[")
-
-
-def _format_shown_by(start: str, is_expected: bool) -> str:
-    """Empty for text. Less proof will do where records are expected, as in a pipe."""
+def _format_shown_by(start: str, is_likely: bool = False, needs_header: bool = False) -> str:
     lines = _whole_lines(start)
-    if shows_json(start, is_expected):
-        return ".json"
+    if JSON_START.match(start):
+        are_objects = all(x.strip()[0] + x.strip()[-1] == "{}" for x in lines[:20])
+        if is_likely or are_objects or start.lstrip().startswith("["):
+            return ".json"
     if start.lstrip().startswith("|"):  # a table in Markdown
         return ""
     top = _top_cells(start)
-    is_wordy = any(map(columns.is_prose, top))
-    if is_expected and columns.is_header(top) and not is_wordy:
+    has_header = any(map(columns.is_usual_name, top)) and not any(map(columns.is_prose, top))
+    if is_likely and has_header and columns.is_header(top):
         return ".csv"
-    has_header = any(map(columns.is_usual_name, top)) and not is_wordy
-    if not (has_header or is_expected):
+    if not has_header and (needs_header or not is_likely):
         return ""
     # In prose, a space follows a comma or a semicolon, and a quotation is seldom a whole line.
     bare = QUOTED.sub('""', "\n".join(lines))
@@ -96,11 +85,6 @@ def _format_shown_by(start: str, is_expected: bool) -> str:
     cells = bare.split("\n")[1:-1]
     is_quoted = '""' in cells and all(x == '""' or not set(x) & set('",') for x in cells)
     return ".csv" if has_header and len(top) == 1 and is_quoted else ""
-
-
-def _heads(start: str, wanted: Sequence[str]) -> bool:
-    names = [name for name in wanted if not name.isdecimal()]
-    return bool(names and columns.find(names, _top_cells(start)))
 
 
 def _top_cells(start: str) -> list[str]:

@@ -17,7 +17,7 @@ def aligned(source: Path, target: Path, encoding: str) -> Iterator[Row]:
     for number, (left, right) in enumerate(sides, 1):
         counts = [counts[0] + (left is not None), counts[1] + (right is not None)]
         if left is not None and right is not None:
-            yield number, (left, right)
+            yield number, (left.strip(), right.strip())
         else:  # blank lines at the end of one file shift nothing
             unmatched = unmatched or bool((left or right or "").strip())
     if unmatched:
@@ -32,8 +32,7 @@ def as_text(place: str, rows: Iterator[Row], notify: Notify) -> Iterator[str]:
     dropped = []
     while some := list(islice(rows, 1000)):
         kept = []
-        for number, sides in some:
-            source, target = (side.strip().replace("\n", " ") for side in sides)
+        for number, (source, target) in some:
             if len(source) + len(target) > LONGEST_EXAMPLE:
                 raise ByhandError(
                     f"{place} {number}, is over {LONGEST_EXAMPLE:,} characters long. "

@@ -1,21 +1,20 @@
 """From what a user names as data to a corpus: running text, examples, pairs or conversations."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
 
-from byhand.data import formats, labels, pairs, records, vocabulary
+from byhand.data import choosing, fields, files, formats, labels, pairs, vocabulary
 from byhand.data.chat import Chat, unmarked
-from byhand.data.choosing import ColumnChoice
 from byhand.data.columns import UnsuitableError
 from byhand.data.corpus import END, LONGEST_EXAMPLE, Corpus, Kind, counted
 from byhand.data.downloads import download, locate
-from byhand.data.files import STDIN, codec_name, format_of, lines_in
+from byhand.data.files import STDIN
 from byhand.data.folders import files_in
+from byhand.data.records import Convert, Reader
 from byhand.data.tables import Record, Table
 from byhand.data.tokenizer import BREAK, END_OF_TEXT, Tokenizer
 from byhand.errors import ByhandError, Notify
@@ -29,14 +28,6 @@ UNITS = {
     "chat": "conversation",
     "labels": "labelled text",
 }
-APPLIES_TO = {
-    "encoding": "text files",
-    "field": "records and tables",
-    "columns": "records and tables",
-    "delimiter": "CSV and TSV files",
-}
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,15 +54,42 @@ def read_corpus(
     again if the data has them. They are `exact` if the user had named them. `part` is "val" for
     validation data, and says which of Multi30k's files to read.
     """
-    return _Reader(options, notify, kind, tokenizer, columns, exact).read(data, part)
+    return _CorpusReader(options, notify, kind, tokenizer, columns, exact).read(data, part)
 
 
 def is_multi30k(data: Sequence[str]) -> bool:
     return list(data) == ["multi30k"] and not Path("multi30k").is_file()
 
 
-class _Reader:
-    """One reading. The first file settles whether the data is pairs, and which columns count."""
+def _possible_kinds(options: ReadOptions, kind: Kind | None, has_model: bool) -> set[Kind]:
+    """What the data may be, before any of it is read. Here, "text" stands for lines too."""
+    if options.labels and (kind == "pairs" or options.field or options.lines):
+        raise ByhandError("--labels does not go with --field, --lines or a translator.")
+    if options.target and (options.columns or options.delimiter):
+        raise ByhandError("--target is an aligned file, so it has no --columns or --delimiter.")
+    for_pairs = [f"--{name}" for name in ("target", "columns") if getattr(options, name)]
+    for_text = [f"--{name}" for name in ("field", "lines") if getattr(options, name)]
+    if for_text and (for_pairs or kind == "pairs"):
+        other = for_pairs[0] if for_pairs else "pairs"
+        raise ByhandError(f"{for_text[0]} is for text, and does not go with {other}.")
+    if kind == "pairs":
+        return {"pairs"}
+    if options.labels:
+        return {"labels"}
+    possible: set[Kind] = {"text", "chat", "pairs", "labels"}
+    if kind or has_model or for_text:
+        possible -= {"pairs"}
+    elif for_pairs:
+        possible -= {"text", "chat"}
+    if for_text or options.labels is False:
+        possible -= {"labels"}
+    if options.lines:
+        possible -= {"chat"}
+    return possible
+
+
+class _CorpusReader:
+    """One reading. Each file narrows the kinds that the data may be, and later ones must fit."""
 
     def __init__(
         self,
@@ -84,62 +102,47 @@ class _Reader:
     ) -> None:
         self.options, self.notify = options, notify
         self.notes: list[str] = []
-        self.columns = ColumnChoice(options, used, exact, self.notes.append)
-        self.encoding = options.encoding or "utf-8"
+        self.reader = Reader(options, self.notes.append, used, exact)
+        asked = self.reader.asked
+        if options.columns and not len(asked) == len(set(asked)) == 2:
+            raise ByhandError(
+                "--columns takes the source and the target, such as en,de or 1,3. "
+                "For one column of text, use --field."
+            )
         self.tokenizer = None if kind == "pairs" else tokenizer  # a language model's
         if self.tokenizer and self.tokenizer.lines:  # conversations are framed as running text
             self.tokenizer = self.tokenizer.reframed(lines=False)
         # A new model's tokenizer will have the special tokens that an empty one has.
         self.chat = Chat(self.tokenizer or Tokenizer(vocabulary.characters([]), start=END_OF_TEXT))
-        self.takes_chat = self.tokenizer is not None or kind == "chat"  # prompts and replies
-        self.takes_messages = kind != "pairs"
-        self.labels = options.labels  # None until the first file shows it
-        if kind == "pairs" or options.field or options.lines:
-            if options.labels:
-                raise ByhandError("--labels does not go with --field, --lines or a translator.")
-            self.labels = False
+        self.has_template = bool(Chat.of(self.tokenizer))
+        self.possible = _possible_kinds(options, kind, bool(self.tokenizer))
+        self.takes_prompts = bool(self.tokenizer) or kind == "chat"  # as conversations, not pairs
         self.lines = kind == "lines" if options.lines is None else options.lines
-        self.pairs = self.settle_pairs(kind)  # None until the first file shows it
 
         self.files: list[str] = []
         self.skipped: dict[str, str] = {}
-        self.applied = {"target", "lines", "labels"}  # the options that some file has had use for
         self.conversations, self.is_chat = 0, False
 
-    def settle_pairs(self, kind: Kind | None) -> bool | None:
-        options = self.options
-        if options.target and (options.columns or options.delimiter):
-            raise ByhandError("--target is an aligned file, so it has no --columns or --delimiter.")
-        self.takes_pairs = kind in (None, "pairs")
-        for_pairs = "--target" if options.target else "--columns" if options.columns else None
-        for_text = "--field" if options.field else "--lines" if options.lines else None
-        if for_text and (for_pairs or kind == "pairs"):
-            raise ByhandError(
-                f"{for_text} is for text, and does not go with {for_pairs or 'pairs'}."
-            )
-        if kind or self.tokenizer:
-            return kind == "pairs"
-        return True if for_pairs else False if for_text else None
+    @property
+    def in_pairs(self) -> bool:
+        """Whether every example must have a target, which may be a label."""
+        return "text" not in self.possible
 
     def read(self, data: Sequence[str], part: str) -> Corpus:
-        if part == "val":  # the options are those of the training data, where they have applied
-            self.applied |= APPLIES_TO.keys()
-        sources = self.sources(data, part)
-        first = next(sources, None)  # only now is it known whether these are pairs
-        texts = chain.from_iterable(chain([first or []], sources))
-        kind: Kind = "pairs" if self.pairs else "lines" if self.lines else "text"
-        corpus = Corpus(texts, "labels" if self.labels else kind)
+        is_aligned = self.options.target or is_multi30k(data)
+        by_file = iter([self.aligned(data, part)]) if is_aligned else self.each_file(data)
+        first: Iterable[str] = next(by_file, [])  # only now is the kind known
+        kind: Kind = "lines" if self.lines else "text"
+        if self.in_pairs:
+            kind = "pairs" if "pairs" in self.possible else "labels"
+        corpus = Corpus(chain(first, chain.from_iterable(by_file)), kind)
         named = ", ".join(str(STDIN) if item == "-" else item for item in data)
         if not corpus.size:
-            what = "pairs with text on both sides" if self.pairs else "text"
+            what = "pairs with text on both sides" if self.in_pairs else "text"
             raise ByhandError(f"{named} holds no {what}.{self.dropped()}{self.left_out()}")
-        for option in fields(self.options):
-            if getattr(self.options, option.name) and option.name not in self.applied:
-                raise ByhandError(
-                    f"--{option.name} is for {APPLIES_TO[option.name]}, and does not apply to "
-                    f"{named}. Leave it out."
-                )
-        if 0 < self.conversations < corpus.documents and not Chat.of(self.tokenizer):
+        if part != "val":  # whose options are those of the training data, where they have applied
+            self.reader.refuse_unused_options(named)
+        if 0 < self.conversations < corpus.documents and not self.has_template:
             raise ByhandError(
                 f"{named} mixes conversations with plain text, which needs a model with a chat "
                 "template. Name only one of the two."
@@ -147,17 +150,20 @@ class _Reader:
         if self.conversations:
             corpus = Corpus(chain(corpus.texts(), [END]), "chat")
         corpus.files, corpus.skipped = self.files, self.skipped
-        corpus.columns = self.columns.chosen or self.columns.used
+        corpus.columns = self.reader.chosen or self.reader.used
         self.report(corpus)
         return corpus
+
+    # What was read
 
     def report(self, corpus: Corpus) -> None:
         what = self.files[0] if len(self.files) == 1 else counted(len(self.files), "file")
         size = f"{corpus.size / 1e6:,.1f} MB" if corpus.size > 1e6 else counted(corpus.size, "byte")
-        *sources, target = self.columns.chosen or [""]
-        chosen = f"{' + '.join(sources)} → {target}" if sources else target and f"column {target}"
-        facts = [counted(corpus.documents, UNITS[corpus.kind]), size, chosen]
-        self.notify(f"Read {what}: {', '.join(filter(None, facts))}.")
+        facts = [counted(corpus.documents, UNITS[corpus.kind]), size]
+        if chosen := self.reader.chosen:
+            *sources, target = chosen
+            facts.append(f"{' + '.join(sources)} → {target}" if sources else f"column {target}")
+        self.notify(f"Read {what}: {', '.join(facts)}.")
         if self.skipped:
             self.notify(self.left_out().strip())
         notes = list(dict.fromkeys(self.notes))
@@ -169,7 +175,7 @@ class _Reader:
             self.notify("The targets are a few labels, so the model will be a classifier.")
         if corpus.kind in ("pairs", "chat", "labels"):
             return
-        if BREAK in corpus.piece(0) and self.tokenizer and self.tokenizer.chat:
+        if BREAK in corpus.piece(0) and self.has_template:
             self.notify(
                 "The text spells special tokens, and they stay text. To teach replies, give a "
                 'JSONL file of conversations: {"messages": [{"role": …, "content": …}, …]}.'
@@ -185,34 +191,23 @@ class _Reader:
         by_reason: dict[str, list[str]] = {}
         for path, reason in self.skipped.items():
             by_reason.setdefault(reason, []).append(path)
-        groups = [
-            f"{paths[0]}{f' and {len(paths) - 1:,} more' if paths[1:] else ''} ({reason})"
-            for reason, paths in by_reason.items()
-        ]
+        groups = []
+        for reason, (first, *others) in by_reason.items():
+            more = f" and {len(others):,} more" if others else ""
+            groups.append(f"{first}{more} ({reason})")
         return f" Left out {'; '.join(groups)}." if groups else ""
 
-    def sources(self, data: Sequence[str], part: str) -> Iterator[Iterator[str]]:
+    # Files and folders
+
+    def each_file(self, data: Sequence[str]) -> Iterator[Iterator[str]]:
         """The text of each file, as the corpus holds it."""
-        if self.options.target or is_multi30k(data):
-            source, target = self.two_sides(data, part)
-            self.files += [str(source), str(target)]
-            rows = pairs.aligned(source, target, self.encoding)
-            if self.labels is None:
-                self.labels, rows = labels.peeked(rows, lambda row: row[1], is_named=False)
-            if not (self.labels or self.takes_pairs):
-                raise ByhandError("--target gives pairs, which a language model does not take.")
-            self.pairs = True
-            yield pairs.as_text(f"{source}, line", rows, self.notes.append)
-            return
         for path, named in self.find(data):
-            notes = len(self.notes)
             try:
                 texts = self.texts_of(path, named)
             except UnsuitableError:
                 if named:
                     raise
                 self.skipped[str(path)] = "not data for this run; name it to learn why"
-                del self.notes[notes:]
                 continue
             yield self.joined(path, texts, named)
 
@@ -223,39 +218,37 @@ class _Reader:
             if not path.is_dir():
                 found.append((path, True))
                 continue
-            files, skipped = files_in(path, self.encoding)
+            paths, skipped = files_in(path, self.reader.encoding)
             self.skipped |= skipped
-            if not files:
+            if not paths:
                 raise ByhandError(f"The folder {path} holds no text files.{self.left_out()}")
-            self.settle_folder(files, is_first=not found)
-            found += [(file, False) for file in files]
+            self.settle_folder(paths, is_first=not found)
+            found += [(file, False) for file in paths]
         return found
 
-    def settle_folder(self, files: list[Path], is_first: bool) -> None:
+    def settle_folder(self, paths: list[Path], is_first: bool) -> None:
         """The bulk of a folder says what the data is, and not a note that happens to come first."""
-        sizes = {file: file.stat().st_size for file in files}
-        tables = [file for file in files if formats.holds_records(file, codec_name(self.encoding))]
-        plain = sum(sizes.values()) - sum(map(sizes.__getitem__, tables))
-        if is_first and len(files) > 1:
-            by_size = sorted(tables, key=lambda file: -sizes[file])
-            left = sum(sizes.values()) - plain
-            for file in by_size:
-                if left <= 2 * plain:
+        sizes = {path: path.stat().st_size for path in paths}
+        codec = files.codec_name(self.reader.encoding)
+        tables = [path for path in paths if formats.holds_records(path, codec)]
+        in_tables = sum(sizes[path] for path in tables)
+        in_text = sum(sizes.values()) - in_tables
+        if is_first and len(paths) > 1:
+            for path in sorted(tables, key=lambda path: -sizes[path]):
+                if in_tables <= 2 * in_text:
                     break
-                notes = len(self.notes)
                 with suppress(UnsuitableError):
-                    self.texts_of(file, named=False)  # it is opened again in its turn
+                    self.texts_of(path, named=False)  # it is opened again in its turn
                     return
-                left -= sizes[file]
-                del self.notes[notes:]
-        if plain and not self.pairs:
+                in_tables -= sizes[path]
+        if in_text and not self.in_pairs:
             # Beside plain text, pairs have no place, and conversations need a template.
-            self.pairs, self.labels = False, bool(self.labels)
-            self.takes_chat = self.takes_messages = bool(Chat.of(self.tokenizer))
+            self.possible &= {"text", "chat"} if self.has_template else {"text"}
+            self.takes_prompts = self.has_template
 
     def joined(self, path: Path, texts: Iterator[str], named: bool) -> Iterator[str]:
         """A file's text. In running text, END comes only between documents that are not blank."""
-        is_running = not (self.pairs or self.lines)
+        is_running = not (self.in_pairs or self.lines)
         at_start, is_blank = True, True
         for text in texts:
             for n, part in enumerate(text.split(END) if is_running else [text]):
@@ -266,162 +259,188 @@ class _Reader:
                 if is_blank:
                     self.files.append(str(path))
                 at_start = is_blank = False
-        if is_blank and named and not self.pairs:
+        if is_blank and named and not self.in_pairs:
             raise ByhandError(f"{path} holds no text.{self.dropped()}")
         if is_blank:
             self.skipped[str(path)] = "empty"
 
+    # One file
+
     def texts_of(self, path: Path, named: bool) -> Iterator[str]:
-        form, source = formats.open_file(
-            path,
-            self.options,
-            self.notes.append,
-            wanted=self.columns.wanted,
-            named=named,
-            pairs=bool(self.pairs),
-        )
-        if form not in records.BINARY_FORMATS:
-            self.applied |= {"encoding", "delimiter"} if form in (".csv", ".tsv") else {"encoding"}
-        if isinstance(source, Table):
-            if self.pairs and self.columns.chosen and not (named or self.columns.used_in(source)):
-                raise UnsuitableError(f"{path} has other columns than the folder's main table.")
-            return self.table_texts(source, named) if source.sample else iter([])
-        self.check_beside_chat(path, named)
-        if self.labels:
+        """It decides what the file is at once, and reads the rest lazily."""
+        expect: formats.Expect = "records" if self.in_pairs else "anything"
+        notes = len(self.notes)
+        try:
+            opened = self.reader.open(path, expect if named else "text")
+            if isinstance(opened, Table):
+                return self.table_texts(opened, named) if opened.sample else iter([])
+            return self.plain_texts(path, opened, named)
+        except UnsuitableError:
+            del self.notes[notes:]  # they are about a file that is not read
+            raise
+
+    def plain_texts(self, path: Path, chunks: Iterator[str], named: bool) -> Iterator[str]:
+        if self.possible == {"labels"}:
             raise UnsuitableError(
                 f"{path} has no labels. Give a table of texts and labels, or a file with a label "
                 "on each line as --target."
             )
-        if self.pairs:
+        if self.in_pairs:
             raise UnsuitableError(
                 f"{path} has only one side of each pair. Give the other with --target "
                 "(for --val, --val-target), or name the columns of a table with --columns."
             )
-        self.pairs = self.labels = False
-        chunks = map(self.plain, source)
+        self.admit_text(path, named)
+        chunks = map(self.plain, chunks)
         if not self.lines:
             return chunks
-        lines = lines_in(chunk.replace(END, "\n") for chunk in chunks)
-        return self.examples(f"{path}, line", enumerate(lines, 1))
-
-    def check_beside_chat(self, path: Path, named: bool) -> None:
-        if self.is_chat and not (named or Chat.of(self.tokenizer)):
-            raise UnsuitableError(f"{path} is plain text, in a folder of conversations.")
+        lines = files.lines_in(chunk.replace(END, "\n") for chunk in chunks)
+        return _examples(f"{path}, line", enumerate(lines, 1))
 
     def table_texts(self, table: Table, named: bool) -> Iterator[str]:
-        choice = self.columns
-        may_be_labels = self.labels is not False
-        if may_be_labels and (names := choice.labelled(table, bool(self.labels), self.takes_chat)):
-            self.pairs = self.labels = True
-            self.applied.add("columns")
-            choice.remember(table, names)
-            sides = self.converted(table, names, records.pair_of)
-            return pairs.as_text(table.place, sides, self.notes.append)
-        names = choice.choose(table, self.pairs, self.takes_chat, bool(self.tokenizer))
-        self.applied.add(choice.flag)
-        self.labels = False
-        has_messages = any(records.holds_messages(table, name) for name in names)
-        is_conversation = has_messages or (len(names) > 1 and self.takes_chat)
-        if is_conversation and (self.options.lines or self.pairs or not self.takes_messages):
-            other = "--lines" if self.options.lines else "pairs" if self.pairs else "plain text"
-            raise UnsuitableError(
-                f"{table.path} holds conversations, which do not go with {other}."
-            )
-        if not is_conversation:
-            self.check_beside_chat(table.path, named)
-        self.is_chat = self.is_chat or is_conversation
-        self.takes_chat = self.takes_chat or is_conversation
-        self.pairs = len(names) > 1 and not is_conversation
-        if is_conversation and not self.files:
-            self.lines = False
-        choice.remember(table, names)
+        reader = self.reader
+        if self.in_pairs and reader.chosen and not (named or reader.used_in(table)):
+            raise UnsuitableError(f"{table.path} has other columns than the folder's main table.")
+        if "labels" in self.possible:
+            is_required = self.possible == {"labels"}
+            if names := choosing.labelled(reader, table, is_required, self.takes_prompts):
+                return self.pair_texts(table, names, "labels")
 
-        if self.pairs:
-            sides = self.converted(table, names, records.pair_of)
-            return pairs.as_text(table.place, sides, self.notes.append)
-        rows = self.converted(table, names, self.conversation if is_conversation else self.text)
+        names = choosing.unlabelled(
+            reader, table, self.possible, self.takes_prompts, bool(self.tokenizer)
+        )
+        has_messages = any(fields.holds_messages(table, name) for name in names)
+        if has_messages or (len(names) > 1 and self.takes_prompts):
+            self.admit_conversations(table.path)
+            records = self.filled(table, names, self.conversation)
+        elif len(names) > 1:
+            return self.pair_texts(table, names, "pairs")
+        else:
+            self.admit_text(table.path, named)
+            records = self.filled(table, names, self.text)
         if self.lines:
-            return self.examples(table.place, rows)
-        return (END + text for _, text in rows)
+            return _examples(table.place, records)
+        return (END + text for _, text in records)
 
-    def converted(
-        self, table: Table, names: list[str], convert: Callable[[Record, list[str]], T]
-    ) -> Iterator[tuple[int, T]]:
-        blank = []
-        for number, record, read in self.columns.records(table, names):
-            try:
-                value = convert(record, read)
-            except ByhandError as error:
-                raise ByhandError(f"{table.place} {number}, {error}") from error
-            if value:
-                yield number, value
-            else:
-                blank.append(number)
-        if blank:
-            what = counted(len(blank), "blank record")
-            if convert == self.conversation:
-                what = f"{counted(len(blank), 'conversation')} with no prompt or no reply"
-            self.notes.append(
-                f"Dropped {what} from {table.path}, starting at {table.unit} {blank[0]:,}."
+    def pair_texts(self, table: Table, names: list[str], kind: Kind) -> Iterator[str]:
+        self.possible = {kind}
+        sides = self.reader.read(table, names, fields.pair_of)
+        return pairs.as_text(table.place, sides, self.notes.append)
+
+    def admit_text(self, path: Path, named: bool) -> None:
+        if self.is_chat and not (named or self.has_template):
+            raise UnsuitableError(f"{path} is plain text, in a folder of conversations.")
+        self.possible &= {"text", "chat"}
+
+    def admit_conversations(self, path: Path) -> None:
+        if "chat" not in self.possible:
+            other = "pairs" if self.in_pairs else "plain text"
+            raise UnsuitableError(
+                f"{path} holds conversations, which do not go with "
+                f"{'--lines' if self.options.lines else other}."
             )
+        self.possible = {"text", "chat"}
+        self.is_chat = self.takes_prompts = True
+        if not self.files:
+            self.lines = False
+
+    # One record
+
+    def filled(
+        self, table: Table, names: list[str], convert: Convert[str]
+    ) -> Iterator[tuple[int, str]]:
+        """The records that are not blank. The others are counted."""
+        records = self.reader.read(table, names, convert)  # now, so that its columns are settled
+
+        def without_blanks() -> Iterator[tuple[int, str]]:
+            blank = []
+            for number, text in records:
+                if text:
+                    yield number, text
+                else:
+                    blank.append(number)
+            if blank:
+                what = counted(len(blank), "blank record")
+                if convert == self.conversation:
+                    what = f"{counted(len(blank), 'conversation')} with no prompt or no reply"
+                self.notes.append(
+                    f"Dropped {what} from {table.path}, starting at {table.unit} {blank[0]:,}."
+                )
+
+        return without_blanks()
 
     def text(self, record: Record, names: list[str]) -> str:
-        return self.plain(records.text_of(record, names[0]))
+        return self.plain(fields.text_of(record, names[0]))
 
     def conversation(self, record: Record, names: list[str]) -> str:
         if record.get(names[-1]) is None and record.get("text"):  # plain text among conversations
             return self.text(record, ["text"])
-        if not (messages := records.messages_of(record, names)):
+        if not (messages := fields.messages_of(record, names)):
             return ""
         try:
             spelt = self.chat.marked(messages)
         except ByhandError as error:
             raise ByhandError(f"cannot be used. {error}") from error
         self.conversations += bool(spelt)
-        return records.checked(spelt)
+        return fields.checked(spelt)
 
     def plain(self, text: str) -> str:
         """For a pretrained model, a line that is only its end token ends a document."""
-        if not self.tokenizer:
-            return text
-        if self.tokenizer.pretrained:
+        if self.tokenizer and self.tokenizer.pretrained:
             ends = [self.tokenizer.framing["end"], *self.tokenizer.framing["other_ends"]]
             text = re.sub(rf"(?m)^({'|'.join(map(re.escape, ends))})[ \t]*(\n|\Z)", END, text)
-        return self.chat.guarded(unmarked(text)) if self.tokenizer.chat else text
+        return self.chat.guarded(unmarked(text)) if self.has_template else text
 
-    def examples(self, place: str, numbered: Iterator[tuple[int, str]]) -> Iterator[str]:
-        while some := list(islice(numbered, 100)):
-            kept = [line.replace(END, "").rstrip() for _, line in some]
-            if max(map(len, kept)) > LONGEST_EXAMPLE:
-                number = next(number for number, line in some if len(line) > LONGEST_EXAMPLE)
-                raise ByhandError(
-                    f"{place} {number}, is over {LONGEST_EXAMPLE:,} characters long. "
-                    "Leave out --lines to train on it as running text."
-                )
-            yield "".join(line + END for line in kept if line)
+    # Two aligned files
 
-    def two_sides(self, data: Sequence[str], part: str) -> list[Path]:
-        if self.options.target:
-            if len(data) > 1:
-                raise ByhandError("--target goes with one source file.")
-            self.applied.add("encoding")
-            paths = [locate(item, self.notify) for item in (data[0], self.options.target)]
-            for path in paths:
-                if path.is_dir() or format_of(path) in (
-                    *records.JSON_FORMATS,
-                    *records.BINARY_FORMATS,
-                ):
-                    raise ByhandError(f"--target aligns two files of lines, and {path} is not one.")
-            if paths == [STDIN, STDIN]:
-                raise ByhandError("Standard input can be only one of the two aligned files.")
-            return paths
-        if self.pairs is False:
+    def aligned(self, data: Sequence[str], part: str) -> Iterator[str]:
+        if target_name := self.options.target:
+            source, target = self.two_sides(data, target_name)
+            rows = pairs.aligned(source, target, self.reader.encoding)
+            self.reader.applied.add("encoding")
+        else:
+            source, target = self.multi30k(part)
+            rows = pairs.aligned(source, target, files.UTF8)
+        self.files += [str(source), str(target)]
+        are_labels = self.possible == {"labels"}
+        if "labels" in self.possible and not are_labels:
+            are_labels, rows = labels.peeked(rows, lambda row: row[1], is_named=False)
+        if not (are_labels or "pairs" in self.possible):
+            raise ByhandError("--target gives pairs, which a language model does not take.")
+        self.possible = {"labels" if are_labels else "pairs"}
+        return pairs.as_text(f"{source}, line", rows, self.notes.append)
+
+    def two_sides(self, data: Sequence[str], target: str) -> list[Path]:
+        if len(data) > 1:
+            raise ByhandError("--target goes with one source file.")
+        paths = [locate(item, self.notify) for item in (data[0], target)]
+        for path in paths:
+            if path.is_dir() or files.format_of(path) in files.JSON_FORMATS + files.BINARY_FORMATS:
+                raise ByhandError(f"--target aligns two files of lines, and {path} is not one.")
+        if paths == [STDIN, STDIN]:
+            raise ByhandError("Standard input can be only one of the two aligned files.")
+        return paths
+
+    def multi30k(self, part: str) -> list[Path]:
+        if "pairs" not in self.possible:
             raise ByhandError("multi30k holds pairs, and this run is on text.")
-        languages = [name.lower() for name in self.columns.wanted]
+        languages = [name.lower() for name in self.reader.asked or self.reader.used]
         if sorted(languages) != ["de", "en"]:
-            if self.columns.asked:
+            if self.reader.asked:
                 raise ByhandError("For multi30k, --columns is en,de or de,en.")
             languages = ["en", "de"]
-        self.pairs, self.columns.chosen, self.encoding = True, languages, "utf-8"
-        self.applied.add("columns")
+        self.reader.chosen = languages
+        self.reader.applied.add("columns")
         return [download(f"multi30k.{part}.{name}.gz", self.notify) for name in languages]
+
+
+def _examples(place: str, numbered: Iterator[tuple[int, str]]) -> Iterator[str]:
+    while some := list(islice(numbered, 100)):
+        kept = [line.replace(END, "").rstrip() for _, line in some]
+        if max(map(len, kept)) > LONGEST_EXAMPLE:
+            number = next(number for number, line in some if len(line) > LONGEST_EXAMPLE)
+            raise ByhandError(
+                f"{place} {number}, is over {LONGEST_EXAMPLE:,} characters long. "
+                "Leave out --lines to train on it as running text."
+            )
+        yield "".join(line + END for line in kept if line)

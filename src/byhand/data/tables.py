@@ -24,6 +24,8 @@ LONGEST_CELL = 1 << 24  # characters
 T = TypeVar("T")
 Row = tuple[int, list[str]]  # a line number, and its cells
 Record = Mapping[str, object]
+# From the first rows: the one at which the table starts, and whether that is a header.
+HeaderFinder = Callable[[list[list[str]]], tuple[int, bool]]
 
 
 @dataclass
@@ -42,6 +44,14 @@ class Table:
         """What a message puts before a record's number."""
         return f"{self.path}, {self.unit}"
 
+    @property
+    def listing(self) -> str:
+        """What a message puts after "it has"."""
+        if self.has_header:
+            return ", ".join(repr(name[:30]) for name in self.names[:8]) or "none"
+        first = ", ".join(repr(str(cell)[:30]) for cell in self.sample[0].values())
+        return f"no header, and begins with {first[:200]}"
+
 
 def sample_of(items: Iterator[T], size_of: Callable[[T], int]) -> list[T]:
     """The first lines or records: fewer if they are long, because each may be a whole book."""
@@ -54,13 +64,13 @@ def sample_of(items: Iterator[T], size_of: Callable[[T], int]) -> list[T]:
 
 
 def table_of(
-    path: Path, rows: Iterator[Row], unit: str, wanted: Sequence[str], notify: Notify
+    path: Path, rows: Iterator[Row], unit: str, find_header: HeaderFinder, notify: Notify
 ) -> Table:
-    """Find the header and the body. `wanted` are names or numbers of columns to look for."""
+    """The body of a table, below any title and header."""
     first = sample_of(rows, lambda row: sum(map(len, row[1])))
     cells = [row for _, row in first]
     width = _usual_width(cells)
-    start, has_header = _start_of(cells, width, wanted) if first else (0, False)
+    start, has_header = find_header(cells) if first else (0, False)
     if start:
         notify(f"Skipped what is above {unit} {first[start][0]} of {path}, where the table starts.")
     header = (cells[start] + [""] * width)[:width] if has_header else None
@@ -83,8 +93,9 @@ def table_of(
     return Table(path, names, sample, chain(body, records(rows)), unit, has_header)
 
 
-def _start_of(rows: list[list[str]], width: int, wanted: Sequence[str]) -> tuple[int, bool]:
-    """The row at which the table starts, below any title, and whether that row is a header."""
+def start_of_data(wanted: Sequence[str], rows: list[list[str]]) -> tuple[int, bool]:
+    """A `HeaderFinder` for texts. `wanted` are names or numbers of columns to look for."""
+    width = _usual_width(rows)
     by_name = "0" in wanted or not all(map(str.isdecimal, wanted))  # numbers count from 1
     names = {name.casefold() for name in wanted}
     top = next((n for n, row in enumerate(rows) if _filled(row) > 1), 0)  # a title has one cell

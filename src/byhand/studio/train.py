@@ -10,8 +10,8 @@ from pathlib import Path
 from byhand.api.train import dry_run
 from byhand.data.columns import UnsuitableError
 from byhand.data.datasets.base import Results
-from byhand.data.formats import open_file
-from byhand.data.records import contents_of
+from byhand.data.fields import contents_of
+from byhand.data.records import Reader
 from byhand.data.tables import Table
 from byhand.errors import ByhandError
 from byhand.model.transformer import Block
@@ -211,7 +211,7 @@ class NoteTaker(Observer):
 def _add_table(found: Preview, options: TrainOptions) -> None:
     """As it is found with no column named, so that it stays the same while the user chooses."""
     reading = FileOptions(encoding=options.encoding, delimiter=options.delimiter)
-    _, table = open_file(Path(options.data[0]), reading, lambda note: None)
+    table = Reader(reading, lambda note: None).open(Path(options.data[0]))
     if isinstance(table, Table):
         columns = list(contents_of(table).items())[:SHOWN_COLUMNS]
         found.table = [(name, list(cells[:SHOWN_ROWS])) for name, cells in columns]

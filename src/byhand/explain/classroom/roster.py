@@ -3,13 +3,15 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from byhand.data import columns, records, tables
-from byhand.data.files import UTF8, format_of, read_lines
-from byhand.errors import ByhandError, Notify
+from byhand.data.files import lines_in
+from byhand.data.records import Reader
+from byhand.data.tables import Table, cell_text, table_of
+from byhand.errors import ByhandError
 
 MOST_STUDENTS = 1000
 LONGEST_NAME, LONGEST_FILE_NAME = 200, 150  # characters; bytes
@@ -25,114 +27,99 @@ LAST = re.compile(
     r"(student)?((last|family)(name)?|surname)|nachname|familienname|nomdefamille|apellidos?"
     r"|cognome|achternaam|фамилия|姓"
 )
+IDENTIFIER = re.compile(r"(student|sis)?(id|number)|identifier|.*(user|login|mail).*")
 FAMILY_FIRST = re.compile(r"[\u3005\u3040-\u9fff\uac00-\ud7af]+")  # Chinese, Japanese and Korean
 NOT_A_NAME = re.compile(r"[\W\d_]*|\S+@\S+|[A-Za-z]{0,3}\d{3,}")  # numbers, emails and ids
 NOT_A_STUDENT = re.compile(r"\W*|points possible|student, test|test student|total")  # in exports
 RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # on Windows
 
 
-def read_roster(
-    path: Path, wanted: Sequence[str], encoding: str | None, delimiter: str | None, notify: Notify
-) -> list[str]:
-    """`wanted` are the names or numbers of the columns that make up a name."""
-    form = format_of(path)
+def read_roster(reader: Reader, path: Path) -> list[str]:
+    """The columns that the reader is asked for make up a name."""
     if not path.exists():
         raise ByhandError(f"--students takes a count or a roster, and there is no file {path}.")
-    if form in records.BINARY_FORMATS and (encoding or delimiter):
-        raise ByhandError(f"--encoding and --delimiter are for text files, and {path} is not one.")
-    if form in (".parquet", *records.JSON_FORMATS):
-        lines = read_lines(path, encoding or UTF8)
-        table = (
-            records.parquet_table(path) if form == ".parquet" else records.json_table(path, lines)
-        )
-        cells = ([tables.cell_text(x.get(name)) for name in table.names] for _, x in table.records)
-        rows = [table.names, *islice(cells, 2 * MOST_STUDENTS)]
-        wanted = wanted or (table.names if table.names == ["text"] else [])  # a list of strings
-    else:
-        if form in records.SPREADSHEETS:
-            numbered: Iterable[tables.Row] = tables.spreadsheet_rows(path, notify)
-        elif form in (".csv", ".tsv") or wanted or delimiter:
-            lines = read_lines(path, encoding or UTF8)
-            numbered = tables.delimited_rows(path, lines, delimiter, wanted)
-        else:  # a name on each line, which may well hold a comma
-            numbered = enumerate(line.split("\t") for line in read_lines(path, encoding or UTF8))
-        rows = [row for _, row in islice(numbered, 2 * MOST_STUDENTS) if "".join(row).strip()]
+    find_header = partial(_start_of_class, path, reader.asked)
+    table = reader.open(path, "lines", find_header)
+    if not isinstance(table, Table):  # a name on each line, which may well hold a comma
+        rows = ((n, line.split("\t")) for n, line in enumerate(lines_in(table), 1) if line.strip())
+        table = table_of(path, rows, "line", find_header, reader.notify)
+    chosen = reader.asked_in(table) if reader.asked else _name_columns(table)
+    reader.refuse_unused_options(path)
+    names = list(_names_in(reader, table, chosen))
     try:
-        return checked_names(_names_in(rows, wanted, notify))
+        return checked_names(names)
     except ByhandError as error:
         raise ByhandError(f"{path}: {error}") from error
 
 
-def _names_in(rows: list[list[str]], wanted: Sequence[str], notify: Notify) -> list[str]:
-    rows = [[" ".join(cell.split()) for cell in row] for row in rows]
-    by_number = bool(wanted) and all(map(str.isdecimal, wanted))
-    headings = [_name_columns(row, () if by_number else wanted) for row in rows[:12]]
-    # A title such as "Students" may stand above the header, so the fullest such row counts.
-    found = [number for number, chosen in enumerate(headings) if chosen]
-    top = max(found, key=lambda number: sum(map(bool, rows[number])), default=-1)
-    if top > 0:
-        notify(f"Skipped what is above the roster's header, from {' '.join(rows[0])[:60]} on.")
-    header, rows = rows[top] if found else [], rows[top + 1 :]
-    width = max(map(len, [header, *rows]))
-    if by_number:
-        numbers = [str(number + 1) for number in range(width)]
-        chosen = [int(number) - 1 for number in columns.find(wanted, numbers)]
-    elif found:
-        chosen = headings[top]
-    elif wanted:
-        raise ByhandError(f"No row has the headings {', '.join(wanted)}.")
-    else:
-        chosen, rows = _only_column_of_names(rows, width)
-    names = []
-    for row in (row for row in rows if row != header):
-        if header and any(row[len(header) :]):
+def _start_of_class(path: Path, asked: Sequence[str], rows: list[list[str]]) -> tuple[int, bool]:
+    """The row at which a roster starts, and whether that is a header."""
+    wanted = {name.casefold() for name in asked if not name.isdecimal()}
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+
+    def is_header(row: list[str]) -> bool:
+        return wanted <= {x.strip().casefold() for x in row} if wanted else bool(_headed(row))
+
+    headers = [n for n, row in enumerate(rows[:12]) if is_header(row)]
+    if not headers:
+        is_table = sum(count > 1 for count in filled) > len(rows) / 2
+        return next(n for n, count in enumerate(filled) if count > 1 or not is_table), False
+    top = max(headers, key=filled.__getitem__)  # a title such as "Students" has fewer cells
+    for row in rows[top:]:
+        if "".join(row[len(rows[top]) :]).strip():
             raise ByhandError(
-                f"The row of {row[0]} has more cells than the header. "
+                f"{path}: The row of {row[0]} has more cells than the header. "
                 "Put quotes around a name that holds the delimiter."
             )
-        parts = [row[n] for n in chosen if n < len(row) and row[n]]
-        is_family_first = not wanted and FAMILY_FIRST.fullmatch("".join(parts))
-        name = " ".join(parts[::-1] if is_family_first else parts)
-        if not NOT_A_STUDENT.fullmatch(name.casefold()):
-            names.append(name)
-        else:
-            notify(f"Left out a row with no student's name: {', '.join(filter(None, row))[:60]}")
-    return names
+    return top, True
 
 
-def _name_columns(row: list[str], wanted: Sequence[str]) -> list[int]:
-    """If the row is a header, the columns that make up a name."""
-    plain = [re.sub(r"[\s_.:*'’()-]", "", cell).casefold() for cell in row]
-    if wanted:
-        cells, asked = [cell.casefold() for cell in row], [x.strip().casefold() for x in wanted]
-        return list(map(cells.index, asked)) if set(asked) <= set(cells) else []
-    whole, first, last = (
-        [n for n, cell in enumerate(plain) if kind.fullmatch(cell)][:1]
-        for kind in (WHOLE, FIRST, LAST)
-    )
+def _called(kind: re.Pattern[str], headings: Sequence[str]) -> list[str]:
+    return [x for x in headings if kind.fullmatch(re.sub(r"[\s_.:*'’()-]", "", x).casefold())]
+
+
+def _headed(headings: Sequence[str]) -> list[str]:
+    """The headings of the columns that make up a name, in order."""
+    whole, first, last = (_called(kind, headings)[:1] for kind in (WHOLE, FIRST, LAST))
     if first and last:
         return first + last
     # Beside a column of first names, "Name" or "Nom" is the family name; and the reverse.
     return first + whole + last
 
 
-def _only_column_of_names(rows: list[list[str]], width: int) -> tuple[list[int], list[list[str]]]:
-    """For a table with no header that we know."""
-    rows = [row + [""] * (width - len(row)) for row in rows]
-    if sum(sum(map(bool, row)) > 1 for row in rows) > len(rows) / 2:
-        while sum(map(bool, rows[0])) == 1:  # a title
-            rows = rows[1:]
-    filled = [n for n in range(width) if any(row[n] for row in rows)]
+def _name_columns(table: Table) -> list[str]:
+    if headed := _headed(table.names):
+        return headed
+    cells = {name: [cell_text(x.get(name)).strip() for x in table.sample] for name in table.names}
+    filled = [name for name in cells if any(cells[name])]
     if len(filled) < 2:
-        return filled, rows
-    named = [n for n in filled if not all(NOT_A_NAME.fullmatch(row[n]) for row in rows)]
+        return filled
+    named = [name for name in filled if not all(map(NOT_A_NAME.fullmatch, cells[name]))]
     if len(named) != 1:
         raise ByhandError(
-            f"It is not clear which columns hold the names. Its first row: {', '.join(rows[0])}. "
-            "Head them Name, or First name and Last name, or choose them with --columns. "
-            "In a .txt file, each line is one name."
+            f"It is not clear which columns of {table.path} hold the names: it has "
+            f"{table.listing}. Head them Name, or First name and Last name, or choose them with "
+            "--columns. In a .txt file, each line is one name."
         )
-    return named, rows
+    return named
+
+
+def _names_in(reader: Reader, table: Table, chosen: list[str]) -> Iterator[str]:
+    """A student whose name is blank goes by their identifier, user name or address."""
+    identifiers = _called(IDENTIFIER, table.names)
+    for number, record in islice(table.records, 2 * MOST_STUDENTS):
+        cells = {name: " ".join(cell_text(record.get(name)).split()) for name in table.names}
+        parts = [cells[name] for name in chosen if cells[name]]
+        if not reader.asked and FAMILY_FIRST.fullmatch("".join(parts)):
+            parts.reverse()
+        name = " ".join(parts)
+        if not name and (name := next((cells[x] for x in identifiers if cells[x]), "")):
+            reader.notify(f"{table.place} {number}, has no name, so its sheet is for {name[:60]}.")
+        if NOT_A_STUDENT.fullmatch(name.casefold()):
+            row = ", ".join(filter(None, cells.values()))
+            reader.notify(f"Left out a row with no student's name: {row[:60]}")
+        else:
+            yield name
 
 
 def checked_names(names: Iterable[str]) -> list[str]:
