@@ -20,7 +20,7 @@ from byhand.engines.pool import EnginePool
 from byhand.runtime import hardware, thread_pool
 hardware.CGROUP = pathlib.Path()
 with EnginePool(Weights([]), 1, print).lend():
-    blas = max((library["num_threads"] for library in thread_pool.blas().info()), default=1)
+    blas = max((library.num_threads for library in thread_pool.blas_libraries()), default=1)
 print(hardware.cores(), thread_pool.threads_allowed(), blas, hardware.free_memory())
 """
 

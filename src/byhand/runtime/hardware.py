@@ -6,12 +6,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 CGROUP = Path("/sys/fs/cgroup")
 
@@ -19,8 +17,10 @@ CGROUP = Path("/sys/fs/cgroup")
 @cache
 def cores() -> int:
     """The physical cores that this process may use, less a Mac's efficiency cores."""
-    import psutil
-
+    try:
+        import psutil
+    except ImportError:  # as in a browser, which has no threads
+        return 1
     physical = _performance_cores() or psutil.cpu_count(logical=False) or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
     return max(1, round(min(physical, allowed, core_quota())))
@@ -90,6 +90,10 @@ def matmul_speed(threads: float) -> float:
 
     It is timed in a few milliseconds. A fraction of a thread is a share of a core.
     """
+    from concurrent.futures import ThreadPoolExecutor
+
+    from threadpoolctl import ThreadpoolController
+
     blas = ThreadpoolController().select(user_api="blas")
     numpys_blas = np.show_config("dicts")["Build Dependencies"]["blas"]["name"]
     if blas.info() and numpys_blas != "accelerate":

@@ -11,15 +11,11 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
 from byhand.runtime.hardware import cores
 
 Result = TypeVar("Result")
 
 WORTH_WAKING = 200_000  # numbers; fewer are done before another thread is awake
-
-blas = cache(ThreadpoolController)  # finding the libraries takes milliseconds
 
 # BLAS has one thread count for the whole process, so calls that overlap must share one record.
 _lock = threading.RLock()
@@ -27,8 +23,17 @@ _limits: list[int] = []  # of the calls in progress
 _original: dict[Any, int] = {}  # each library's thread count before the first of them
 
 
+@cache  # finding them takes milliseconds
+def blas_libraries() -> list[Any]:
+    try:
+        from threadpoolctl import ThreadpoolController
+    except ImportError:  # as in a browser, which has no threads
+        return []
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
 def _blas_threads() -> dict[Any, int]:
-    libraries = blas().select(user_api="blas").lib_controllers
+    libraries = blas_libraries()
     return dict(_original) if _limits else {library: library.num_threads for library in libraries}
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 from numpy.typing import DTypeLike
 
 from byhand.arrays import Array, Parameter, Source, Weights, bfloat16, pieces_of
@@ -16,8 +15,14 @@ Shapes = Mapping[str, tuple[int, ...]]
 FLOATS = ("BF16", "F16", "F32", "F64")
 
 
+def _opened(path: Path) -> Any:
+    import safetensors
+
+    return safetensors.safe_open(path, "numpy")
+
+
 def shapes_in(path: Path) -> Shapes:
-    with safetensors.safe_open(path, "numpy") as file:
+    with _opened(path) as file:
         return {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
 
 
@@ -33,14 +38,14 @@ def check_shapes(found: Shapes, wanted: Shapes) -> None:
 def narrowest_type(paths: Iterable[Path]) -> DTypeLike:
     """bfloat16 if every array in the files is that, and otherwise float32."""
     for path in paths:
-        with safetensors.safe_open(path, "numpy") as file:
+        with _opened(path) as file:
             if {file.get_slice(name).get_dtype() for name in file.keys()} != {"BF16"}:  # noqa: SIM118
                 return np.float32
     return bfloat16()
 
 
 def read(path: Path, name: str, rows: slice = slice(None)) -> Array:
-    with safetensors.safe_open(path, "numpy") as file:  # what it has read stays until it closes
+    with _opened(path) as file:  # what it has read stays until it closes
         stored = file.get_slice(name)
         if (kind := stored.get_dtype()) not in FLOATS:
             raise ByhandError(f"{name} is stored as {kind}. Use a model that is not quantised.")
@@ -69,6 +74,8 @@ def fill(place: Array, numbers: Array) -> None:
 
 
 def write(arrays: Mapping[str, Array], path: Path, **metadata: str) -> None:
+    import safetensors.numpy
+
     path.touch()
     mode = path.stat().st_mode
     try:

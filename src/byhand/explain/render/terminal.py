@@ -4,8 +4,6 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping
 
-from rich.cells import cell_len, set_cell_size
-
 from byhand.explain.render import table
 from byhand.explain.render.abridge import Selection, Shown
 from byhand.explain.render.working import example_cell, work_out
@@ -35,6 +33,8 @@ class Screen:
             yield "\n" + self.wrapped(notice)
 
     def translation(self, record: Record) -> Iterator[str]:
+        from rich.cells import cell_len
+
         yield self.heading("Beam search")
         yield self.wrapped(table.SEARCH)
         for length, beam in enumerate(record.search, 1):
@@ -90,6 +90,8 @@ class Screen:
         styles: Mapping[tuple[int, int], str] = {},
     ) -> Iterator[str]:
         """Columns that do not fit go into a further block."""
+        from rich.cells import cell_len, set_cell_size
+
         of_row, of_column = min(LONGEST_LABELS[0], self.width // 3), LONGEST_LABELS[1]
         rows = [[_shortened(label, of_row), *cells] for label, *cells in rows]
         rows[0][1:] = [_shortened(label, of_column) for label in rows[0][1:]]
@@ -116,4 +118,6 @@ class Screen:
 
 
 def _shortened(label: str, longest: int) -> str:
+    from rich.cells import cell_len, set_cell_size
+
     return label if cell_len(label) <= longest else set_cell_size(label, longest - 1) + "…"

@@ -14,10 +14,13 @@ from byhand.explain.trace.step import Record
 from byhand.explain.trace.weights import fingerprint, hold
 from byhand.ui.web.overview import lenses, overview, sketches, tables, tally, voters
 from byhand.ui.web.packing import Json, Packer
-from byhand.ui.web.templates import ASSETS, filled
+from byhand.ui.web.templates import saved_page
 
 CELLS = 100_000
 POSITIONS = 16  # have their lens and votes, on a page that cannot work them out itself
+SHEETS = "explore/table.css", "explore/flow.css", "explore/explore.css"
+BODY = """<main id="explore"></main>
+<noscript>This page needs JavaScript. For plain text, save it with --out FILE.md.</noscript>"""
 
 
 def page(
@@ -61,7 +64,10 @@ def page(
         "update": record.setup.backward and [record.setup.optimizer, record.setup.lr],
         "opensAt": dict(opens_at or ({} if is_all else {"walkthrough": "1"})),
     }
-    return filled(ASSETS / "explore" / "page.html", model=record.model, data=data)
+    title = f"{record.model}, number by number"
+    return saved_page(
+        title=title, heading=title, body=BODY, data=data, sheets=SHEETS, module="explore/saved.js"
+    )
 
 
 def _remarks(record: Record) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from html import escape
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from byhand.store.folder import Json, SavedModel, block_flag
 from byhand.store.guard import Guard
 from byhand.training.record import RunRecord
 from byhand.ui import reports
-from byhand.ui.web.templates import ASSETS, filled, framed
+from byhand.ui.web.templates import framed, saved_page
 
 MOST_RUNS = 12
 
@@ -86,12 +87,32 @@ class Report:
         return framed(self.html())
 
     def html(self) -> bytes:
-        return filled(ASSETS / "report/report.html", data={"runs": list(map(asdict, self.runs))})
+        body = f"""<main class="saved-report">
+  <h1>How {"they" if len(self.runs) > 1 else "it"} learned</h1>
+  <div class="pictures">{"".join(map(_card, self.runs))}</div>
+  <div id="report"></div>
+</main>"""
+        return saved_page(
+            title=f"{', '.join(run.name for run in self.runs)}: how it learned",
+            heading="Report",
+            body=body,
+            data={"runs": list(map(asdict, self.runs))},
+            sheets=["vendor/uplot/uPlot.min.css", "report/report.css"],
+            module="report/saved.js",
+        )
 
     def save(self, out: str | os.PathLike[str]) -> Path:
         path = check_report_path(out)
         Guard(self.inputs).write_file(path, self.html())
         return path
+
+
+def _card(run: RunReport) -> str:
+    return f"""<figure class="run">
+  <figcaption><h3>{escape(run.name)}</h3></figcaption>
+  {" ".join(f"<p>{escape(fact)}</p>" for fact in run.facts)}
+  <details><summary>The command</summary><code>{escape(run.command)}</code></details>
+</figure>"""
 
 
 def check_report_path(out: str | os.PathLike[str]) -> Path:

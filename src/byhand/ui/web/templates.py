@@ -1,31 +1,32 @@
-"""What the HTML pages share: their templates, and the frame that shows one in a notebook."""
+"""What the HTML pages share: their outline, and the frame that shows one in a notebook."""
 
 import base64
 import html
 import json
 import posixpath
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from string import Template
 
 ASSETS = Path(__file__).with_name("assets")
 IMPORTED = re.compile(r'^((?:import|export) (?:[^";]* from )?)"(\.[^"]+)"', re.MULTILINE)
 
 
-def filled(template: Path, **values: Any) -> bytes:
-    import jinja2
-
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([template.parent, ASSETS]),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
+def saved_page(
+    *, title: str, heading: str, body: str, data: object, sheets: Sequence[str], module: str
+) -> bytes:
+    """A page that holds all that it needs. `body` is HTML, and the `module` reads the `data`."""
+    as_json = json.dumps(data, separators=(",", ":"), ensure_ascii=False)
+    page = Template((ASSETS / "page.html").read_text("utf-8")).substitute(
+        title=html.escape(title),
+        heading=html.escape(heading),
+        styles=styles("look.css", "pictures.css", *sheets),
+        body=body,
+        data=as_json.replace("<", "\\u003c"),  # so that a token cannot end the script element
+        scripts=modules(module),
     )
-    safe = templates.filters["safe"]
-    templates.globals["styles"] = lambda *names: safe(styles(*names))
-    templates.globals["modules"] = lambda entry: safe(modules(entry))
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    return templates.get_template(template.name).render(values).encode(errors="backslashreplace")
+    return page.encode(errors="backslashreplace")
 
 
 def styles(*names: str) -> str:
