@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from byhand.arrays import IGNORED
 from byhand.data import vocabulary
 from byhand.data.datasets.task import Encoded
+from byhand.data.kinds import kind_of
 from byhand.data.streams import ShuffledStream
 from byhand.data.tasks import examples
 from byhand.data.tasks.rules import KINDS, Arithmetic
@@ -77,7 +78,9 @@ def test_unseen_sums_include_short_operands_and_longer_ones_are_longer():
 def test_only_answers_are_scored_and_a_pass_takes_each_example_once(encoder):
     pairs = [(f"{n}+1=", str(n + 1)) for n in range(5, 15)]
     tokenizer = Tokenizer(vocabulary.characters(["0123456789+="]), lines=True)
-    encoded = Encoded(Arithmetic("addition", 2), pairs, tokenizer, encoder)
+    encoded = Encoded(
+        kind_of(tokenizer, task=Arithmetic("addition", 2), has_encoder=encoder), pairs
+    )
     stream = ShuffledStream(encoded.batch, len(pairs), 5, seed=0)
     labels = [
         id for _ in range(2) for part in stream.take(2) for id in part.labels if id != IGNORED

@@ -99,8 +99,7 @@ def test_a_runs_data_is_read_as_it_was_then(model, data, text):
     dataset = open_dataset(
         TrainOptions(data=[data]),
         print,
-        tokenizer=byhand.load(model).tokenizer,
-        translates=model == "translator",
+        model=byhand.load(model).kind,
         earlier=(1, ["question", "answer"]),
     )
     assert "".join(dataset.corpus.texts()) == text

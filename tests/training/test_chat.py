@@ -10,6 +10,7 @@ from byhand.arrays import IGNORED
 from byhand.data import vocabulary
 from byhand.data.chat import Chat
 from byhand.data.datasets import open_dataset
+from byhand.data.kinds import kind_of
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError
 from byhand.options import TrainOptions
@@ -41,7 +42,7 @@ def colours(path, count=240):
 def dataset_of(path, template, backend=None):
     backend = backend or vocabulary.byte_pairs(["user assistant Hello there Fine"] * 2, 290)
     tokenizer = Tokenizer(backend, pretrained=True, chat=template)
-    dataset = open_dataset(TrainOptions(data=[path]), print, tokenizer=tokenizer)
+    dataset = open_dataset(TrainOptions(data=[path]), print, model=kind_of(tokenizer))
     dataset.encode(dataset.adapt_tokenizer(tokenizer, print), 0)
     return dataset
 

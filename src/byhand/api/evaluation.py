@@ -6,6 +6,7 @@ from dataclasses import fields
 from byhand import builtin
 from byhand.data.datasets import check_eval_options, evaluate_files
 from byhand.data.datasets.base import Dataset, Results
+from byhand.data.datasets.listed import ExamplesDataset, readable, rows_in
 from byhand.data.examples import Examples
 from byhand.data.reading import ReadOptions, read_corpus
 from byhand.data.tasks.examples import task_source
@@ -14,7 +15,6 @@ from byhand.evaluation.evaluator import ModelEvaluator
 from byhand.generation.predictor import Predictor
 from byhand.options import EvalOptions, FileOptions, TrainOptions
 from byhand.settings import overridden, parse, refuse_given
-from byhand.training.examples import ExamplesDataset, readable, rows_in
 from byhand.training.options import as_paths
 from byhand.training.record import RunRecord
 from byhand.training.run import reopened_dataset
@@ -46,7 +46,7 @@ def evaluate(
 
     refuse_given(options, [spec.name for spec in fields(FileOptions)], "without DATA")
     if (examples := builtin.examples_of(saved)).rows:
-        dataset = ExamplesDataset(saved, examples)
+        dataset = ExamplesDataset(saved.kind, examples)
     elif record is None:
         raise ByhandError("The model has no validation set. Name the data to score.")
     elif dataset is None or options.task:
@@ -58,8 +58,8 @@ def evaluate(
 
 def _listed(model: Predictor, paths: list[str], options: EvalOptions) -> Dataset:
     """The other datasets lay examples end to end, between a start and an end token."""
-    in_pairs = model.translates or not model.config.causal
+    in_pairs = model.kind.corpus == "pairs"
     reading = overridden(ReadOptions(labels=False), options)
     corpus = read_corpus(paths, reading, note, kind="pairs" if in_pairs else "lines")
-    rows = readable(model.saved, rows_in(list(corpus.texts()), in_pairs), note)
-    return ExamplesDataset(model.saved, Examples(rows=rows))
+    rows = readable(model.kind, rows_in(list(corpus.texts()), in_pairs), note)
+    return ExamplesDataset(model.kind, Examples(rows=rows))

@@ -73,6 +73,12 @@ def lengths_of(bounds: Array) -> Array:
     return lengths
 
 
+def count_labels(ids: Array, bounds: Array) -> int:
+    """In the windows or pairs with these bounds."""
+    so_far = np.cumsum(ids >= 0)
+    return int((so_far[bounds[:, -1] - 1] - so_far[bounds[:, -2]]).sum())
+
+
 def batch_at(ids: Array, bounds: Array) -> Batch:
     """A batch of windows or of pairs, from their bounds. ~id is read as id, and is no label."""
 

@@ -52,6 +52,7 @@ class Kind(ABC):
     name: ClassVar[str]
     command: ClassVar[str] = "generate"  # that puts such a model to use
     refusals: ClassVar[dict[Use, str]]  # each follows the model's name
+    corpus: Literal["text", "lines", "pairs"] = "pairs"  # how files are read for it
     searches: ClassVar[bool] = False  # its answer is found by beam search, sentence by sentence
 
     def __init__(self, tokenizer: Tokenizer, context: int = UNLIMITED) -> None:
@@ -146,6 +147,7 @@ class TextKind(Kind):
     def __init__(self, tokenizer: Tokenizer, context: int = UNLIMITED) -> None:
         super().__init__(tokenizer, context)
         self.closing = tokenizer.closing if tokenizer.lines else []
+        self.corpus = "lines" if tokenizer.lines else "text"
 
     @property
     def data(self) -> str:
@@ -178,15 +180,13 @@ class TextKind(Kind):
             found.append(both[len(before) :] if divides else self.tokenizer.encode(text))
         return found
 
-    def whole(self, texts: Sequence[str], unknown: Unknown = None) -> list[Example]:
-        """Texts of which every token is learned."""
-        rows = _encode(self.tokenizer, texts, unknown)
-        first = [self.tokenizer.start] if self.tokenizer.start >= 0 else []
-        return [Example((self.opening + ids or first) + self.closing) for ids in rows]
+    def whole(self, ids: list[int]) -> Example:
+        """A text of which every token is learned."""
+        return Example(self.opening + ids + self.closing)
 
     def example(self, prompt: Prompt, target: str | None) -> Example:
         if target is None:
-            return self.whole([plain_text(prompt)])[0]
+            return self.whole(self.tokenizer.encode(plain_text(prompt)))
         (ids,) = self.targets(prompt, [target])
         return Example(only_read(self.start(prompt).ids) + ids + self.closing)
 
@@ -386,6 +386,7 @@ class ClassifierKind(AnswerKind):
     """It reads a text as one line, and then a closing mark. The answer is one label's token."""
 
     name, command = "classifier", "classify"
+    corpus = "text"  # or labels, which the files themselves show
     refusals: ClassVar = {"write": NO_WRITER, "translate": "is a classifier. Use classify."}
 
     def __init__(self, tokenizer: Tokenizer, context: int = UNLIMITED) -> None:

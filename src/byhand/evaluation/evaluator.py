@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from byhand.data.chat import Messages
 from byhand.data.datasets.base import EvaluationSet, Results
+from byhand.data.kinds import TaskKind
 from byhand.data.tasks.examples import Pair
 from byhand.errors import ByhandError, Notify
 from byhand.evaluation import accuracy
@@ -32,12 +33,8 @@ class ModelEvaluator:
                 f"--window can be at most the model's context, {model.config.context:,}."
             )
         self.model, self.options, self.translations, self.notify = model, options, translate, notify
-        self.tokenizer, self.task, self.translates = model.tokenizer, model.task, model.translates
-        self.shares_vocabulary = model.saved.source_tokenizer is None
-        self.context, self.search = (
-            options.window or model.config.context,
-            narrowed(Search, options),
-        )
+        self.kind, self.context = model.kind, options.window or model.config.context
+        self.search = narrowed(Search, options)
         # Each has read its references once.
         self.scorers: dict[tuple[str, ...], TranslationMetrics] = {}
 
@@ -61,22 +58,6 @@ class ModelEvaluator:
             continuation(self.model, "", GenerateOptions(seed=seed, max_tokens=max_tokens))
         )
 
-    def translate(self, sources: Sequence[str]) -> list[str]:
-        return [best.text for best, *_ in self.translations(self.model, sources, self.search)]
-
-    def translation_quality(self, pairs: Sequence[Pair]) -> Results:
-        sources, references = zip(*pairs, strict=True)
-        if references not in self.scorers:
-            self.scorers[references] = TranslationMetrics(
-                references, self.options.tokenize, bool(self.options.lowercase)
-            )
-        scorer, found = self.scorers[references], self.translate(sources)
-        counts = {"accuracy": accuracy.exact_match(pairs, found), "sentences": len(pairs)}
-        return {**scorer.scores(found), **scorer.signatures(), **counts, "beam": self.search.beam}
-
-    def answer(self, prompts: Sequence[str]) -> list[str]:
-        return answers(self.model, prompts, self.notify)
-
     def reply(self, messages: Messages, max_tokens: int) -> str:
         options = GenerateOptions(temperature=0, max_tokens=max_tokens)
         try:
@@ -84,14 +65,24 @@ class ModelEvaluator:
         except ByhandError as error:  # a closed vocabulary may lack a word of the prompt
             return f"({error})"
 
-    def classification(self, pairs: Sequence[Pair]) -> Results:
-        texts, right = zip(*pairs, strict=True)
-        log_probs = log_probabilities(self.model, ids_to_classify(self.model, texts, self.notify))
-        return confusion(list(self.tokenizer.labels), log_probs, right)
+    def answers(self, prompts: Sequence[str]) -> list[str]:
+        if self.kind.searches:
+            return [best.text for best, *_ in self.translations(self.model, prompts, self.search)]
+        return answers(self.model, prompts, self.notify)
 
-    def accuracy(self, pairs: Sequence[Pair], by_facet: bool = True) -> Results:
-        found = self.answer([prompt for prompt, _ in pairs])
-        results = {"accuracy": accuracy.exact_match(pairs, found), "examples": len(pairs)}
-        return results | (
-            accuracy.breakdown(self.task, pairs, found) if self.task and by_facet else {}
-        )
+    def metrics(self, pairs: Sequence[Pair], by_facet: bool = True) -> Results:
+        """How good the model's answers to some prompts are, by the measures of its kind."""
+        prompts, right = zip(*pairs, strict=True)
+        if self.kind.labels:
+            rows = ids_to_classify(self.model, prompts, self.notify)
+            return confusion(list(self.kind.labels), log_probabilities(self.model, rows), right)
+        if isinstance(self.kind, TaskKind):
+            found = self.answers(prompts)
+            facets = accuracy.breakdown(self.kind.task, pairs, found) if by_facet else {}
+            return {"accuracy": accuracy.exact_match(pairs, found), "examples": len(pairs)} | facets
+        if right not in self.scorers:
+            lowercase = bool(self.options.lowercase)
+            self.scorers[right] = TranslationMetrics(right, self.options.tokenize, lowercase)
+        scorer, found = self.scorers[right], self.answers(prompts)
+        counts = {"accuracy": accuracy.exact_match(pairs, found), "sentences": len(pairs)}
+        return {**scorer.scores(found), **scorer.signatures(), **counts, "beam": self.search.beam}

@@ -26,11 +26,11 @@ def mean_loss(model: Predictor, parts: Iterable[EvaluationSet], notify: Notify) 
         loss += total_loss(model, part.batches)
         tokens, characters = tokens + part.tokens, characters + part.characters
         unknown += part.unknown
-    if not tokens and model.translates:
+    if not tokens and model.kind.searches:
         return {}  # every pair is longer than the context
     if not tokens:
         raise ByhandError(f"Nothing in the text can be scored. {model.tokenizer.describe(unknown)}")
-    if unknown and not model.translates:  # translating reports them itself
+    if unknown and not model.kind.searches:  # translating reports them itself
         notify(model.tokenizer.report(unknown))
     return {
         "loss": loss / tokens,

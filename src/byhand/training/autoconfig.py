@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from byhand.data.datasets.base import SizedDataset, rounded
+from byhand.data.datasets.listed import ExamplesDataset
 from byhand.data.datasets.pairs import TRANSLATOR
 from byhand.engines.engine import LARGE
 from byhand.engines.loading import LOAD_SECONDS
@@ -25,7 +26,6 @@ from byhand.store.model_file.reading import ModelFile
 from byhand.training.checks import LORA_RANK, check_run, check_unchanged
 from byhand.training.clock import FLAT_SHARE
 from byhand.training.config import RunConfig
-from byhand.training.examples import ExamplesDataset
 from byhand.training.growing_window import SHORTEST, doublings
 
 DEFAULT_SECONDS = 60.0

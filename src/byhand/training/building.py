@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from byhand.data.datasets.base import Dataset, SizedDataset
+from byhand.data.datasets.listed import ExamplesDataset, learns_from_listed_pairs
 from byhand.data.datasets.text import TextDataset
 from byhand.data.downloads import is_users_own
 from byhand.data.format_1 import Format1Tokenizer
@@ -19,7 +20,6 @@ from byhand.settings import flag, given, overridden
 from byhand.store.folder import SavedModel
 from byhand.training import autoconfig, checks, starting
 from byhand.training.config import RunConfig
-from byhand.training.examples import ExamplesDataset, learns_from_listed_pairs
 from byhand.training.record import DataSummary, RunRecord
 from byhand.training.run import (
     DATA_OPTIONS,
@@ -87,7 +87,7 @@ def _planned(
         base = starting.new_encoder(options, block)
 
     dataset: Dataset
-    if base and (file or learns_from_listed_pairs(base)):
+    if base and (file or learns_from_listed_pairs(base.kind)):
         if file:
             model, dataset = base, _examples_of(base, file.name)
         else:
@@ -130,12 +130,14 @@ def _planned(
 def _examples_of(model: SavedModel, name: str) -> ExamplesDataset:
     assert model.examples
     try:
-        return ExamplesDataset(model, model.examples)
+        dataset = ExamplesDataset(model.kind, model.examples)
     except ByhandError as error:
         raise ByhandError(
             f"An example in {name} does not fit the model (--context {model.config.context}). "
             f"{error}"
         ) from error
+    dataset.digest = model.builtin or dataset.digest
+    return dataset
 
 
 def _pairs_for(model: SavedModel, options: TrainOptions, notify: Notify) -> TextDataset:

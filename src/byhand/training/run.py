@@ -6,6 +6,7 @@ from pathlib import Path
 from byhand import builtin
 from byhand.data.datasets import open_dataset
 from byhand.data.datasets.base import Dataset, SizedDataset
+from byhand.data.datasets.listed import ExamplesDataset, learns_from_listed_pairs, readable, rows_in
 from byhand.data.datasets.text import TextDataset
 from byhand.data.downloads import is_users_own
 from byhand.data.examples import Examples
@@ -16,7 +17,6 @@ from byhand.options import TrainOptions
 from byhand.settings import overridden
 from byhand.store.folder import FORMAT_VERSION, SavedModel
 from byhand.store.model_file.reading import ModelFile, is_model_file, read
-from byhand.training.examples import ExamplesDataset, learns_from_listed_pairs, readable, rows_in
 from byhand.training.growing_window import CYCLE, GrowingWindow, slowdown
 from byhand.training.record import DataSummary, RunRecord
 
@@ -74,8 +74,7 @@ def read_data(
         options,
         notify,
         source=source,
-        tokenizer=model.tokenizer if model else None,
-        translates=bool(model and (model.config.encoder_layers or not model.config.causal)),
+        model=model.kind if model else None,
         earlier=(earlier.format_version, earlier.columns) if earlier else (FORMAT_VERSION, ()),
     )
 
@@ -84,9 +83,9 @@ def as_list(pairs: TextDataset, model: SavedModel, seed: int, notify: Notify) ->
     """Those of the pairs that the model can read."""
     split = pairs.split
     training = rows_in(list(map(split.training_text, split.training)), in_pairs=True)
-    examples = Examples(rows=readable(model, training, notify))
-    validation = readable(model, rows_in(split.validation, in_pairs=True), notify)
-    dataset = ExamplesDataset(model, examples, validation, seed)
+    examples = Examples(rows=readable(model.kind, training, notify))
+    validation = readable(model.kind, rows_in(split.validation, in_pairs=True), notify)
+    dataset = ExamplesDataset(model.kind, examples, validation, seed)
     dataset.digest, dataset.files, dataset.columns = pairs.digest, pairs.files, pairs.columns
     return dataset
 
@@ -104,7 +103,7 @@ def reopened_dataset(
         file = model_file_in(named)
         if named.data and not (file and file.examples.rows == examples.rows):
             raise ByhandError(f"The run began on other examples than {named.data[0]}'s. {remedy}")
-        return ExamplesDataset(saved, examples)
+        return ExamplesDataset(saved.kind, examples)
     if runs_code(record.options.task or "") and not named.task:
         raise ByhandError(
             f"The task's examples come from {record.options.task}. A model folder never runs code "
@@ -114,7 +113,7 @@ def reopened_dataset(
         moved(record.options, named),
         seed=record.config.seed,
         encoder_layers=saved.config.encoder_layers,
-        labels=bool(saved.tokenizer.labels),
+        labels=bool(saved.kind.labels),
     )
     if any(is_stream(path) for path in data_paths(options) if path not in data_paths(named)):
         raise ByhandError("The run's data came through a pipe. Give it again.")
@@ -125,7 +124,7 @@ def reopened_dataset(
     if dataset.digest != record.data.digest:
         names = ", ".join(data_paths(options))
         raise ByhandError(f"The data in {names} has changed since the run began. {remedy}")
-    if isinstance(dataset, TextDataset) and learns_from_listed_pairs(saved):
+    if isinstance(dataset, TextDataset) and learns_from_listed_pairs(saved.kind):
         return as_list(dataset, saved, record.config.seed, notify)
     return dataset
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from byhand.arrays import Weights
+from byhand.data.datasets.listed import rows_in
 from byhand.data.datasets.text import TextDataset
 from byhand.data.tokenizer import PAD, Tokenizer
 from byhand.data.vocabulary import grown
@@ -22,7 +23,6 @@ from byhand.store.base import Base, digest
 from byhand.store.folder import SavedModel
 from byhand.store.model_file.reading import ModelFile
 from byhand.store.model_file.vocabularies import Rules, listed
-from byhand.training.examples import rows_in
 
 
 def new_model(

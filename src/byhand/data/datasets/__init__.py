@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from byhand.data import format_1
+from byhand.data import format_1, kinds
 from byhand.data.corpus import Kind
 from byhand.data.datasets.base import Dataset, Evaluator, Results, SizedDataset
 from byhand.data.datasets.chat import ChatDataset
@@ -14,7 +14,6 @@ from byhand.data.datasets.text import LinesDataset, TextDataset
 from byhand.data.reading import ReadOptions, is_multi30k, read_corpus
 from byhand.data.split import Split
 from byhand.data.tasks.examples import TaskSource
-from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError, Notify
 from byhand.options import EvalOptions, TrainOptions
 from byhand.settings import overridden, refuse_given
@@ -33,13 +32,12 @@ def open_dataset(
     notify: Notify,
     *,
     source: TaskSource | None = None,
-    tokenizer: Tokenizer | None = None,
-    translates: bool = False,
+    model: kinds.Kind | None = None,
     earlier: tuple[int, Sequence[str]] = (2, ()),
 ) -> SizedDataset:
     """The data of a run.
 
-    `tokenizer` and `translates` describe its model, if that exists already. `earlier` is the format
+    `model` is the kind of its model, if that exists already. `earlier` is the format
     version of a run whose data is read again, and the columns that it used.
     """
     format_version, columns = earlier
@@ -47,14 +45,14 @@ def open_dataset(
         if options.data:
             raise ByhandError("A task makes its own data, so DATA does not apply.")
         return TaskDataset(options, source, notify, format_version)
-    if format_version == 1 and tokenizer and not translates:
+    tokenizer, kind = (model.tokenizer, model.corpus) if model else (None, None)
+    if format_version == 1 and tokenizer and kind != "pairs":
         text = format_1.read_text(options.data, options, tokenizer, notify)
         given = (
             format_1.read_text([options.val], options, tokenizer, notify) if options.val else None
         )
         return BY_CORPUS[text.kind](Split(text, given, format_version=1))
     reading, exact = overridden(ReadOptions(), options), format_version == 1
-    kind = _kind_for(tokenizer, translates) if tokenizer else None
     corpus = read_corpus(
         options.data, reading, notify, kind=kind, tokenizer=tokenizer, columns=columns, exact=exact
     )
@@ -95,15 +93,15 @@ def evaluate_files(
     refuse_given(options, ["task"], "with DATA")
     corpus = read_corpus(
         data,
-        overridden(ReadOptions(labels=bool(model.tokenizer.labels)), options),
+        overridden(ReadOptions(labels=bool(model.kind.labels)), options),
         notify,
-        kind=_kind_for(model.tokenizer, model.translates or bool(model.task)),
-        tokenizer=model.tokenizer,
+        kind=model.kind.corpus,
+        tokenizer=model.kind.tokenizer,
         columns=columns,
         exact=bool(asked),
         part="test_2016_flickr",
     )
-    dataset = TaskDataset if model.task else BY_CORPUS[corpus.kind]
+    dataset = TaskDataset if isinstance(model.kind, kinds.TaskKind) else BY_CORPUS[corpus.kind]
     check_eval_options(dataset, options)
     return dataset.score(model, corpus.texts())
 
@@ -112,9 +110,3 @@ def check_eval_options(dataset: Dataset | type[Dataset], options: EvalOptions) -
     kinds: list[type[Dataset]] = [TaskDataset, *BY_CORPUS.values()]
     others = {name for kind in kinds for name in kind.eval_options}
     refuse_given(options, sorted(others - set(dataset.eval_options)), "to this kind of model")
-
-
-def _kind_for(tokenizer: Tokenizer, pairs: bool) -> Kind:
-    if pairs:
-        return "pairs"
-    return "lines" if tokenizer.lines else "text"

@@ -10,6 +10,7 @@ import numpy as np
 
 from byhand.arrays import Array, Batch
 from byhand.data.chat import Messages
+from byhand.data.kinds import Kind
 from byhand.data.streams import Stream
 from byhand.data.tasks.examples import Pair
 from byhand.data.tasks.rules import Task
@@ -45,20 +46,14 @@ class Exchange(NamedTuple):
 class Evaluator(Protocol):
     """A model, as a dataset sees it. `byhand.evaluation` has the implementation."""
 
-    tokenizer: Tokenizer
-    task: Task | None
-    translates: bool
-    shares_vocabulary: bool  # between a translator's two sides
+    kind: Kind
     context: int
 
     def loss(self, parts: Iterable[EvaluationSet]) -> Results: ...
     def generate(self, seed: int, max_tokens: int) -> str: ...
-    def translate(self, sources: Sequence[str]) -> list[str]: ...
-    def translation_quality(self, pairs: Sequence[Pair]) -> Results: ...
     def reply(self, messages: Messages, max_tokens: int) -> str: ...
-    def classification(self, pairs: Sequence[Pair]) -> Results: ...
-    def answer(self, prompts: Sequence[str]) -> list[str]: ...
-    def accuracy(self, pairs: Sequence[Pair], by_facet: bool = True) -> Results: ...
+    def answers(self, prompts: Sequence[str]) -> list[str]: ...
+    def metrics(self, pairs: Sequence[Pair], by_facet: bool = True) -> Results: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,6 +189,11 @@ class SizedDataset(Dataset):
     @abstractmethod
     def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
         """`eval`, on the pieces of a corpus."""
+
+
+def with_answers(model: Evaluator, prompts: Sequence[str]) -> list[str]:
+    """As samples: each prompt, with the model's answer under it."""
+    return [f"{a}\n→ {b}" for a, b in zip(prompts, model.answers(prompts), strict=True)]
 
 
 def rounded(value: float, multiple: int) -> int:

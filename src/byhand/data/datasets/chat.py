@@ -2,25 +2,31 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
 from byhand.arrays import Array
 from byhand.data import chat
+from byhand.data.batches import run_of
 from byhand.data.corpus import END
 from byhand.data.datasets.base import EvaluationSet, Evaluator, Exchange, Heuristics
-from byhand.data.datasets.prompted import PromptedDataset, examples_in
-from byhand.data.datasets.text import PREVIEW_CHARACTERS, PREVIEW_EXAMPLES
+from byhand.data.datasets.text import (
+    PREVIEW_CHARACTERS,
+    PREVIEW_EXAMPLES,
+    LinesDataset,
+    examples_in,
+)
+from byhand.data.kinds import ChatKind
 from byhand.data.tokenizer import END_OF_TEXT, Tokenizer
 from byhand.errors import ByhandError, Notify
 from byhand.options import TrainOptions
 
 
-class ChatDataset(PromptedDataset):
+class ChatDataset(LinesDataset):
     """Each is spelt by the chat template. A model that has none gets a plain one, and keeps it."""
 
     kind = "chat"
+    separate = may_be_copied = False  # the template frames each conversation
     heuristics = Heuristics(tuning_window=1024)
 
     def sample(self, size: int) -> list[str]:
@@ -37,7 +43,8 @@ class ChatDataset(PromptedDataset):
 
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
-        return cls.joined(_ids_of(x, tokenizer, unknown) for x in examples_in(texts))
+        kind = ChatKind(tokenizer)
+        return run_of([kind.conversation(marked, unknown) for marked in examples_in(texts)])
 
     def check_context(self, context: int, notify: Notify, fate: str = "") -> None:
         if context < 2:
@@ -74,7 +81,8 @@ class ChatDataset(PromptedDataset):
 
     def preview(self) -> list[str]:
         first = examples_in(map(self.corpus.piece, range(min(self.corpus.pieces, 50))))
-        rows = (np.array(_ids_of(x, self.tokenizer, Counter())) for x in first[:PREVIEW_EXAMPLES])
+        kind = ChatKind(self.tokenizer)
+        rows = (np.array(kind.conversation(x, Counter()).ids) for x in first[:PREVIEW_EXAMPLES])
         texts = self.tokenizer.backend.decode_batch(
             [np.maximum(ids, ~ids).tolist() for ids in rows], skip_special_tokens=False
         )
@@ -84,18 +92,3 @@ class ChatDataset(PromptedDataset):
 def _words(text: str) -> str:
     """What a new vocabulary has to spell. The plain template's end token is no part of it."""
     return chat.unmarked(text).replace(END_OF_TEXT, END)
-
-
-def _ids_of(example: str, tokenizer: Tokenizer, unknown: Counter[str]) -> list[int]:
-    """~id for a token that is only read."""
-    parts = chat.parts_of(example, tokenizer)
-    if tokenizer.kind == "bpe":  # a token may span two parts, and belongs to the one it ends in
-        encoded = tokenizer.with_special_tokens.encode("".join(parts), add_special_tokens=False)
-        stops = [stop for _, stop in encoded.offsets]
-        owners = np.searchsorted(list(accumulate(map(len, parts))), stops).tolist()
-        numbered = list(zip(owners, encoded.ids, strict=True))
-    else:
-        rows = tokenizer.encode_marked(parts, unknown)
-        numbered = [(part, id) for part, ids in enumerate(rows) for id in ids]
-    ids = [id if part % 2 else ~id for part, id in numbered]
-    return ids if parts[0] else [~tokenizer.start, *ids]

@@ -8,11 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.data.batches import run_of
+from byhand.data.batches import BOUNDARY, bounds_in, run_of
 from byhand.data.corpus import END, pairs_in
 from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, Metrics, Results
-from byhand.data.datasets.prompted import BOUNDARY, PromptedDataset
-from byhand.data.datasets.text import PREVIEW_EXAMPLES
+from byhand.data.datasets.text import PREVIEW_EXAMPLES, LinesDataset
 from byhand.data.kinds import ClassifierKind
 from byhand.data.labels import with_labels
 from byhand.data.streams import ShardStream, Stream
@@ -25,9 +24,10 @@ from byhand.options import TrainOptions
 LEFT_OUT, SPLIT = 0.1, 0.1
 
 
-class LabelsDataset(PromptedDataset):
+class LabelsDataset(LinesDataset):
     kind = "labels"
     eval_options: tuple[str, ...] = ()
+    separate = may_be_copied = False  # a text has no end token after its label
     reading_speed = 4
     heuristics = Heuristics(
         shapes=[(1, 64), (1, 128), (2, 128), (2, 192), (3, 192), (4, 256)],
@@ -68,9 +68,8 @@ class LabelsDataset(PromptedDataset):
         return run_of(ClassifierKind(tokenizer).examples(pairs, unknown))
 
     @classmethod
-    def bounds(cls, ids: Array, tokenizer: Tokenizer, context: int) -> Array:
-        stops = np.flatnonzero(ids == BOUNDARY)
-        starts = np.concatenate([[0], stops + 1])[:-1]
+    def bounds(cls, ids: Array, context: int) -> Array:
+        starts, stops = bounds_in(ids, has_sources=False).T
         return np.stack([np.maximum(starts, stops - context - 1), stops], axis=1)
 
     def check_context(self, context: int, notify: Notify, fate: str = "") -> None:
@@ -91,7 +90,7 @@ class LabelsDataset(PromptedDataset):
         return found
 
     def metrics(self, model: Evaluator, validation: EvaluationSet, trained: bool) -> Metrics:
-        return {"accuracy": model.classification(validation.pairs)["accuracy"]}
+        return {"accuracy": model.metrics(validation.pairs)["accuracy"]}
 
     def merit(self, metrics: Metrics) -> float:
         """A classifier's loss rises as it grows too sure, while its accuracy still improves."""
@@ -101,7 +100,7 @@ class LabelsDataset(PromptedDataset):
         self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
     ) -> list[str]:
         texts = [text for text, _ in validation.pairs[:: -(-len(validation.pairs) // 2)]]
-        return [f"{a[:150]}\n→ {b}" for a, b in zip(texts, model.answer(texts), strict=True)]
+        return [f"{a[:150]}\n→ {b}" for a, b in zip(texts, model.answers(texts), strict=True)]
 
     def preview(self) -> list[str]:
         pairs = pairs_in(map(self.corpus.piece, range(min(self.corpus.pieces, 50))))
@@ -109,7 +108,7 @@ class LabelsDataset(PromptedDataset):
 
     @classmethod
     def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
-        return model.classification([(text, label) for text, label in pairs_in(texts)])
+        return model.metrics([(text, label) for text, label in pairs_in(texts)])
 
 
 class NoisyStream(ShardStream):
@@ -131,7 +130,7 @@ class NoisyStream(ShardStream):
             pieces = np.where(split[:, None], ~halves, ids[:, None])
             ids = pieces[np.stack([np.ones_like(split), split], axis=1)]
         ids = ids[~self.is_text(ids) | (random.random(len(ids)) >= LEFT_OUT)]
-        return ids, LabelsDataset.bounds(ids, self.tokenizer, self.context)
+        return ids, LabelsDataset.bounds(ids, self.context)
 
     def is_text(self, ids: Array) -> Array:
         found: Array = (ids < 0) & (ids != BOUNDARY) & (ids != ~self.tokenizer.end)

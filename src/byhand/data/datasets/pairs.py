@@ -7,10 +7,18 @@ from itertools import compress
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.data.batches import lengths_of, scoring_batches
+from byhand.data.batches import bounds_in, lengths_of, run_of, scoring_batches
 from byhand.data.corpus import BETWEEN, END, pairs_in
-from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, Metrics, Results
+from byhand.data.datasets.base import (
+    EvaluationSet,
+    Evaluator,
+    Heuristics,
+    Metrics,
+    Results,
+    with_answers,
+)
 from byhand.data.datasets.text import PREVIEW_EXAMPLES, LinesDataset
+from byhand.data.kinds import TranslatorKind
 from byhand.data.sentences import are_sentences
 from byhand.data.streams import ShardStream, Stream
 from byhand.data.tokenizer import Tokenizer
@@ -31,10 +39,9 @@ TRANSLATOR = TrainOptions(
 
 
 class PairsDataset(LinesDataset):
-    """In the run of ids, each source is an example, and its target is the next one."""
-
     kind = "pairs"
     eval_options: tuple[str, ...] = ("beam", "length_penalty", "tokenize", "lowercase")
+    may_be_copied = False
     reading_speed = 4
     short_example = 48
     # A translator gains more from depth than from width, and from having whole words as tokens.
@@ -83,7 +90,7 @@ class PairsDataset(LinesDataset):
 
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
-        return super().tokenize([text.replace(BETWEEN, END) for text in texts], tokenizer, unknown)
+        return run_of(TranslatorKind(tokenizer).examples(pairs_in(texts), unknown))
 
     def check_context(self, context: int, notify: Notify, fate: str = "pairs are left out") -> None:
         if self.lengths.max(1).min() > context:
@@ -91,17 +98,15 @@ class PairsDataset(LinesDataset):
         super().check_context(context, notify, fate)
 
     @classmethod
-    def bounds(cls, ids: Array, tokenizer: Tokenizer, context: int) -> Array:
+    def bounds(cls, ids: Array, context: int) -> Array:
         """[pairs, 4]: where each source and its target start and stop. No pair is cut."""
-        bounds = super().bounds(ids, tokenizer, len(ids) + 1).reshape(-1, 4)
-        bounds[:, 0] += 1  # a source has no start token
-        return bounds
+        return bounds_in(ids, has_sources=True)
 
     def batches(self, context: int, batch_size: int, batch_tokens: int) -> Stream:
         too_long: dict[int, int] = {}
 
         def cut(shard: int, random: np.random.Generator) -> Array:
-            bounds = self.bounds(self.shards[shard], self.tokenizer, context)
+            bounds = self.bounds(self.shards[shard], context)
             fitting: Array = bounds[lengths_of(bounds).max(1, initial=0) <= context]
             too_long[shard] = len(bounds) - len(fitting)
             self.left_out = sum(too_long.values())
@@ -115,7 +120,7 @@ class PairsDataset(LinesDataset):
     ) -> EvaluationSet:
         unknown: Counter[str] = Counter()
         ids = cls.tokenize(texts, tokenizer, unknown)
-        bounds = cls.bounds(ids, tokenizer, context)
+        bounds = cls.bounds(ids, context)
         fits = lengths_of(bounds).max(1) <= context
         pairs = [(source, target) for source, target in compress(pairs_in(texts), fits)]
         characters = sum(len(target) + 1 for _, target in pairs)
@@ -124,7 +129,7 @@ class PairsDataset(LinesDataset):
     def metrics(self, model: Evaluator, validation: EvaluationSet, trained: bool) -> Metrics:
         if not trained:  # its translations would run to the limit of length, for a score of 0
             return {}
-        quality = model.translation_quality(validation.pairs)
+        quality = model.metrics(validation.pairs)
         return {"bleu": quality["bleu"], "chrf": quality["chrf"]}
 
     def merit(self, metrics: Metrics) -> float:
@@ -134,8 +139,7 @@ class PairsDataset(LinesDataset):
     def samples(
         self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
     ) -> list[str]:
-        sources = [source for source, _ in validation.pairs[:2]]
-        return [f"{a}\n→ {b}" for a, b in zip(sources, model.translate(sources), strict=True)]
+        return with_answers(model, [source for source, _ in validation.pairs[:2]])
 
     def preview(self) -> list[str]:
         pairs = pairs_in(map(self.corpus.piece, range(min(self.corpus.pieces, 50))))
@@ -148,10 +152,7 @@ class PairsDataset(LinesDataset):
     @classmethod
     def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
         texts = list(texts)
-        quality = model.translation_quality(
-            [(source, target) for source, target in pairs_in(texts)]
-        )
-        return super().score(model, texts) | quality if model.shares_vocabulary else quality
-
-    def copying(self, model: Evaluator) -> Results:
-        return {}
+        quality = model.metrics([(source, target) for source, target in pairs_in(texts)])
+        if model.kind.prompt_tokenizer is not model.kind.tokenizer:
+            return quality  # one run of ids cannot hold two vocabularies
+        return super().score(model, texts) | quality

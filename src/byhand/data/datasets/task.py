@@ -3,14 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
-import numpy as np
-
-from byhand.arrays import IGNORED, Array, Batch
+from byhand.arrays import Array, Batch
 from byhand.data import vocabulary
-from byhand.data.batches import batch_at, in_parts, lengths_of
+from byhand.data.batches import batch_at, count_labels, lengths_of, packed_examples, scoring_batches
 from byhand.data.corpus import pairs_in
 from byhand.data.datasets.base import (
     EvaluationSet,
@@ -20,6 +17,7 @@ from byhand.data.datasets.base import (
     Results,
     SizedDataset,
 )
+from byhand.data.kinds import UNLIMITED, TaskKind
 from byhand.data.reading import ReadOptions, read_corpus
 from byhand.data.streams import ShuffledStream, Stream
 from byhand.data.tasks import examples
@@ -112,14 +110,17 @@ class TaskDataset(SizedDataset):
 
     def encode(self, tokenizer: Tokenizer, seed: int) -> None:
         self.tokenizer, self.seed = tokenizer, seed
-        self.training = Encoded(self.task, self.seen, tokenizer, self.encoder)
+        self.training = self.encoded(self.seen, tokenizer)
         lengths = self.training.lengths
         self.lengths = lengths.sum(1, keepdims=True) // lengths.shape[1]  # the mean of the stacks
         self.tokens = int(lengths.sum())
-        self.labels = int(lengths[:, -1].sum() - self.training.unscored.sum())
+        self.labels = count_labels(self.training.ids, self.training.bounds)
+
+    def encoded(self, pairs: Sequence[Pair], tokenizer: Tokenizer) -> "Encoded":
+        return Encoded(TaskKind(tokenizer, UNLIMITED, self.task, self.encoder), pairs)
 
     def choose_context(self, asked: int | None, work: float, notify: Notify) -> int:
-        unseen = Encoded(self.task, self.unseen, self.tokenizer, self.encoder)
+        unseen = self.encoded(self.unseen, self.tokenizer)
         needed = int(max(self.training.lengths.max(), unseen.lengths.max()))
         if asked and asked < needed:
             raise ByhandError(f"The task's longest example needs a --context of at least {needed}.")
@@ -129,13 +130,12 @@ class TaskDataset(SizedDataset):
         return ShuffledStream(self.training.batch, len(self.seen), batch_size, self.seed)
 
     def validation_sets(self, context: int, characters: int) -> dict[str, EvaluationSet]:
-        encoded = Encoded(self.task, self.validation, self.tokenizer, self.encoder)
-        return {"held_back_loss": encoded.evaluation_set()}
+        return {"held_back_loss": self.encoded(self.validation, self.tokenizer).evaluation_set()}
 
     def metrics(self, model: Evaluator, validation: EvaluationSet, trained: bool) -> Metrics:
         return {
-            "seen_accuracy": model.accuracy(self.seen[:MEASURED], by_facet=False)["accuracy"],
-            "unseen_accuracy": model.accuracy(self.validation, by_facet=False)["accuracy"],
+            "seen_accuracy": model.metrics(self.seen[:MEASURED], by_facet=False)["accuracy"],
+            "unseen_accuracy": model.metrics(self.validation, by_facet=False)["accuracy"],
         }
 
     def merit(self, metrics: Metrics) -> float:
@@ -148,7 +148,9 @@ class TaskDataset(SizedDataset):
         self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
     ) -> list[str]:
         pairs, lines = [*self.seen[:2], *self.validation[:2]], []
-        for (prompt, right), answer in zip(pairs, model.answer([x for x, _ in pairs]), strict=True):
+        for (prompt, right), answer in zip(
+            pairs, model.answers([x for x, _ in pairs]), strict=True
+        ):
             side = "seen  " if (prompt, right) in self.seen[:2] else "unseen"
             lines.append(
                 f"{side}  {prompt} {answer}  " + ("✓" if answer == right else f"✗ {right}")
@@ -161,12 +163,12 @@ class TaskDataset(SizedDataset):
 
     @classmethod
     def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
-        return model.accuracy([(prompt, answer) for prompt, answer in pairs_in(texts)])
+        return model.metrics([(prompt, answer) for prompt, answer in pairs_in(texts)])
 
     def evaluate(self, model: Evaluator) -> Results:
         results, seen = (
-            model.accuracy(self.test),
-            model.accuracy(self.seen[:MAX_SEEN], by_facet=False),
+            model.metrics(self.test),
+            model.metrics(self.seen[:MAX_SEEN], by_facet=False),
         )
         results |= {
             "unseen_accuracy": results["accuracy"],
@@ -175,41 +177,25 @@ class TaskDataset(SizedDataset):
             "verdict": verdict(seen["accuracy"], results["accuracy"]),
         }
         if longer := examples.longer_ones(self.task):
-            results["longer"] = {self.task.size_flag: self.task.size + 1, **model.accuracy(longer)}
-        encoded = Encoded(self.task, self.test, model.tokenizer, self.encoder)
+            results["longer"] = {self.task.size_flag: self.task.size + 1, **model.metrics(longer)}
+        encoded = self.encoded(self.test, model.kind.tokenizer)
         return results | model.loss([encoded.evaluation_set()])
 
 
 class Encoded:
-    """A GPT reads start, prompt, answer. With an encoder, the prompt goes there instead."""
+    """A task's examples, as one run of ids."""
 
-    def __init__(
-        self, task: Task, pairs: Sequence[Pair], tokenizer: Tokenizer, encoder: bool
-    ) -> None:
+    def __init__(self, kind: TaskKind, pairs: Sequence[Pair]) -> None:
         self.pairs = pairs
-        prompts = tokenizer.encode_all([task.spell(prompt) for prompt, _ in pairs], Counter())
-        answers = tokenizer.encode_all([task.spell_answer(x) for _, x in pairs], Counter())
-        start, end = [tokenizer.start], [tokenizer.end]
-        before, between = ([], end + start) if encoder else (start, [])
-        rows = [before + a + between + b + end for a, b in zip(prompts, answers, strict=True)]
-        self.ids = np.fromiter(chain.from_iterable(rows), np.int32)
-        sizes, asked = (np.array(list(map(len, lists))) for lists in (rows, prompts))
-        stops = sizes.cumsum()
-        starts, middles = stops - sizes, stops - sizes + asked + 1
-        self.bounds = np.stack([starts, middles, middles, stops] if encoder else [starts, stops], 1)
+        self.ids, self.bounds = packed_examples(kind.examples(pairs, Counter()))
         self.lengths = lengths_of(self.bounds)
-        self.unscored = np.zeros_like(asked) if encoder else asked  # the decoder's first positions
 
-    def batch(self, which: Array | slice) -> Batch:
-        batch = batch_at(self.ids, self.bounds[which])
-        sequences = batch.inputs.sequences
-        batch.labels[sequences.positions < self.unscored[which].repeat(sequences.lengths)] = IGNORED
-        return batch
+    def batch(self, which: Array) -> Batch:
+        return batch_at(self.ids, self.bounds[which])
 
     def evaluation_set(self) -> EvaluationSet:
-        parts = in_parts(len(self.bounds), len(self.ids) // 1024 + 1)
         characters = sum(len(answer) + 1 for _, answer in self.pairs)
-        return EvaluationSet(list(map(self.batch, parts)), characters)
+        return EvaluationSet(scoring_batches(self.ids, self.bounds), characters)
 
 
 def verdict(seen: float, unseen: float) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from byhand.arrays import Array
 from byhand.data import streams, vocabulary
-from byhand.data.batches import lengths_of, scoring_batches, windows
+from byhand.data.batches import BOUNDARY, count_labels, lengths_of, run_of, scoring_batches, windows
 from byhand.data.corpus import END, spread_over
 from byhand.data.datasets.base import (
     EvaluationSet,
@@ -21,6 +21,7 @@ from byhand.data.datasets.base import (
     SizedDataset,
     rounded,
 )
+from byhand.data.kinds import TextKind
 from byhand.data.split import Split
 from byhand.data.streams import Shards, ShardStream, Stream
 from byhand.data.tokenizer import UNKNOWN, Tokenizer
@@ -48,6 +49,7 @@ class TextDataset(SizedDataset):
     )
     even_batches = copies = True
     separate: ClassVar[bool] = False  # each example has its own start and end token
+    may_be_copied: ClassVar[bool] = True  # the model can write such text, with no prompt
     reading_speed: ClassVar[int] = 1  # how quickly a model gets through the bytes
 
     def __init__(self, split: Split) -> None:
@@ -122,18 +124,16 @@ class TextDataset(SizedDataset):
 
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
-        """One run of ids for pieces of a corpus. Examples lie in it as start … end start … end."""
+        """One run of ids for pieces of a corpus."""
         pieces = [text.split(END) for text in texts]
         parts = [part for piece in pieces for part in piece]
         rows = iter(_encode(parts, tokenizer, unknown))
-        between = [tokenizer.end, tokenizer.start] if tokenizer.lines else [tokenizer.end]
         runs = [[tokenizer.start]]
         for piece in pieces:
             runs.append(next(rows))
             for _ in piece[1:]:
-                runs += [between, next(rows)]
-        ids = np.fromiter(chain.from_iterable(runs), np.int32)
-        return ids[:-1] if tokenizer.lines else ids
+                runs += [[tokenizer.end], next(rows)]
+        return np.fromiter(chain.from_iterable(runs), np.int32)
 
     def encode(self, tokenizer: Tokenizer, seed: int) -> None:
         tokenize = type(self).tokenize  # the shards must not refer back to the dataset
@@ -153,8 +153,9 @@ class TextDataset(SizedDataset):
         shards = (self.shards[index] for index in range(len(self.shards)))
         if (ids := next((ids for ids in shards if len(ids) > 1), None)) is None:
             raise ByhandError("The text holds nothing to train on.")
-        self.lengths = lengths_of(self.bounds(ids, tokenizer, len(ids)))
-        self.tokens = self.labels = int(self.lengths[:, -1].sum()) * len(self.shards)
+        bounds = self.bounds(ids, len(ids))
+        self.lengths, self.labels = lengths_of(bounds), count_labels(ids, bounds) * len(self.shards)
+        self.tokens = int(self.lengths[:, -1].sum()) * len(self.shards)
         self.tokens_per_label = float(self.lengths.sum() / self.lengths[:, -1].sum())
         self.tokens_per_character = self.tokens / self.split.size
         self.validation_characters = sum(map(len, self.split.validation))
@@ -173,14 +174,14 @@ class TextDataset(SizedDataset):
         return min(context, room)
 
     @classmethod
-    def bounds(cls, ids: Array, tokenizer: Tokenizer, context: int) -> Array:
+    def bounds(cls, ids: Array, context: int) -> Array:
         """[sequences, 2]: where each starts and stops, so that every token is predicted once."""
         return windows(np.array([len(ids)]), context)
 
     def training_bounds(self, ids: Array, context: int, random: np.random.Generator) -> Array:
         """Windows begin somewhere else in each epoch, and all have the full length."""
         if (last := len(ids) - context - 1) < 0:
-            return self.bounds(ids, self.tokenizer, context)
+            return self.bounds(ids, context)
         starts = np.arange(-random.integers(context), last + context, context)
         bounds: Array = starts.clip(0, last)[:, None] + [0, context + 1]
         return bounds
@@ -201,9 +202,7 @@ class TextDataset(SizedDataset):
         ids, characters = cls.tokenize(texts, tokenizer, unknown), sum(map(len, texts))
         if UNKNOWN not in tokenizer.ids:  # what is left out is not predicted either
             characters -= sum(len(piece) * count for piece, count in unknown.items())
-        return EvaluationSet(
-            scoring_batches(ids, cls.bounds(ids, tokenizer, context)), characters, unknown
-        )
+        return EvaluationSet(scoring_batches(ids, cls.bounds(ids, context)), characters, unknown)
 
     def validation_sets(self, context: int, characters: int) -> dict[str, EvaluationSet]:
         texts = self.split.validation or self.split.sample(20_000)
@@ -235,7 +234,8 @@ class TextDataset(SizedDataset):
 
     @classmethod
     def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
-        parts = (cls.evaluation_set(x, model.tokenizer, model.context) for x in _in_shards(texts))
+        tokenizer, context = model.kind.tokenizer, model.context
+        parts = (cls.evaluation_set(x, tokenizer, context) for x in _in_shards(texts))
         return model.loss(parts)
 
     def evaluate(self, model: Evaluator) -> Results:
@@ -245,7 +245,9 @@ class TextDataset(SizedDataset):
 
     def copying(self, model: Evaluator) -> Results:
         """How much of what the model writes occurs word for word in the training text."""
-        units, name = self.sampled_units(model) if self.split.size <= MAX_SEARCHED else ([], "")
+        if not self.may_be_copied or self.split.size > MAX_SEARCHED:
+            return {}
+        units, name = self.sampled_units(model)
         if not units:
             return {}
         unseen, tail = set(units), END
@@ -278,6 +280,11 @@ class LinesDataset(TextDataset):
             return vocabulary.BYTES
         return super().bpe_size(work)
 
+    @classmethod
+    def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
+        kind, rows = TextKind(tokenizer), _encode(examples_in(texts), tokenizer, unknown)
+        return run_of(list(map(kind.whole, rows)))
+
     def choose_context(self, asked: int | None, work: float, notify: Notify) -> int:
         # The first shard may lack the longest example, and a translator will meet longer ones.
         margin = 1.5 if len(self.shards) > 1 or self.heuristics.encoder else 1
@@ -294,12 +301,16 @@ class LinesDataset(TextDataset):
             )
 
     @classmethod
-    def bounds(cls, ids: Array, tokenizer: Tokenizer, context: int) -> Array:
-        stops = np.flatnonzero(ids == tokenizer.end) + 1
-        return windows(stops[1::2] if tokenizer.start == tokenizer.end else stops, context)
+    def bounds(cls, ids: Array, context: int) -> Array:
+        """A long example takes several windows. One with nothing to learn in it is left out."""
+        ends = np.flatnonzero(ids == BOUNDARY)
+        bounds = windows(np.stack([ends, ends + 1], axis=1).ravel(), context)
+        learned = np.cumsum(ids >= 0)
+        kept: Array = bounds[learned[bounds[:, 1] - 1] > learned[bounds[:, 0]]]
+        return kept
 
     def training_bounds(self, ids: Array, context: int, random: np.random.Generator) -> Array:
-        return self.bounds(ids, self.tokenizer, context)
+        return self.bounds(ids, context)
 
     def shortened(self, text: str, characters: int) -> str:
         return text[: text.find(END, characters) + 1 or None]
@@ -313,6 +324,11 @@ class LinesDataset(TextDataset):
         count = max(5, min(100, 2 * COPIED_SAMPLE // model.context))
         texts = (model.generate(seed, model.context) for seed in range(count))
         return [END + text + END for text in texts if text], "examples"
+
+
+def examples_in(texts: Iterable[str]) -> list[str]:
+    """Those in the pieces of a corpus."""
+    return [example for text in texts for example in text.split(END)[:-1]]
 
 
 def _encode(texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> list[list[int]]:

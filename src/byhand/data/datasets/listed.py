@@ -9,16 +9,14 @@ import numpy as np
 
 from byhand.arrays import IGNORED, Array, Batch
 from byhand.data.batches import in_parts
-from byhand.data.corpus import END, counted, pairs_in
-from byhand.data.datasets.base import Dataset, EvaluationSet, Evaluator, Results
+from byhand.data.corpus import counted, pairs_in
+from byhand.data.datasets.base import Dataset, EvaluationSet, Evaluator, Results, with_answers
 from byhand.data.datasets.pairs import PairsDataset
+from byhand.data.datasets.text import examples_in
 from byhand.data.examples import Examples
+from byhand.data.kinds import EncoderKind, Kind
 from byhand.data.streams import FullBatch, ShuffledStream, Stream
-from byhand.engines.pool import Engines
 from byhand.errors import ByhandError, Notify
-from byhand.generation.predictor import Predictor
-from byhand.runtime.thread_pool import ThreadPool
-from byhand.store.folder import SavedModel
 
 Rows = Sequence[list[str]]
 SCORED_AT_ONCE = 256  # examples
@@ -26,21 +24,20 @@ SCORED_AT_ONCE = 256  # examples
 
 class ExamplesDataset(Dataset):
     def __init__(
-        self, saved: SavedModel, examples: Examples, validation: Rows = (), seed: int = 0
+        self, kind: Kind, examples: Examples, validation: Rows = (), seed: int = 0
     ) -> None:
-        self.model = _reader(saved)
-        self.examples, self.rows = examples, examples.rows
+        self.model_kind, self.examples, self.rows = kind, examples, examples.rows
         self.validation, self.seed = validation, seed
         self.kind = "pairs" if len(self.rows[0]) == 2 else "lines"
-        self.tokenizer, self.has_validation = saved.tokenizer, bool(validation)
-        self.translates = self.model.translates and self.tokenizer.start >= 0
+        self.tokenizer, self.has_validation = kind.tokenizer, bool(validation)
+        self.translates = kind.searches and not kind.refusal("translate")
         self.eval_options = PairsDataset.eval_options if self.translates else ()
-        self.digest = saved.builtin or digest_of(examples)
+        self.digest = hashlib.sha256(json.dumps(examples.rows).encode()).hexdigest()
         self.whole = self.batch(self.rows)
         self.size, self.labels = 0, self.whole.scored
 
     def batch(self, rows: Rows) -> Batch:
-        return self.model.batch(*zip(*rows, strict=True))
+        return _batch(self.model_kind, rows)
 
     def batches(self, context: int, batch_size: int, batch_tokens: int) -> Stream:
         def some(indices: Array) -> Batch:
@@ -69,8 +66,7 @@ class ExamplesDataset(Dataset):
         self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
     ) -> list[str]:
         if self.translates:
-            sources = [source for source, _ in (self.validation or self.rows)[:4]]
-            return [f"{a}\n→ {b}" for a, b in zip(sources, model.translate(sources), strict=True)]
+            return with_answers(model, [source for source, _ in (self.validation or self.rows)[:4]])
         if self.kind == "pairs" or self.tokenizer.start < 0:
             return []
         return [model.generate(4 * seed + n, tokens // 2) for n in range(4)]
@@ -84,36 +80,32 @@ class ExamplesDataset(Dataset):
         if not self.translates:
             return results
         pairs = [(source, target) for source, target in self.validation or self.rows]
-        return results | model.translation_quality(pairs)
+        return results | model.metrics(pairs)
 
 
-def _reader(saved: SavedModel) -> Predictor:
-    """It only turns text into batches, so it needs no engine."""
-    return Predictor(saved, Engines([], ThreadPool(1)))
+def _batch(kind: Kind, rows: Rows) -> Batch:
+    texts, *targets = zip(*rows, strict=True)
+    return kind.batch(texts, targets[0] if targets else None)
 
 
-def digest_of(examples: Examples) -> str:
-    return hashlib.sha256(json.dumps(examples.rows).encode()).hexdigest()
-
-
-def learns_from_listed_pairs(saved: SavedModel) -> bool:
+def learns_from_listed_pairs(kind: Kind) -> bool:
     """A translator with two vocabularies, or an encoder alone: `PairsDataset` serves neither."""
-    return saved.source_tokenizer is not None or not saved.config.causal
+    return kind.prompt_tokenizer is not kind.tokenizer or isinstance(kind, EncoderKind)
 
 
 def rows_in(texts: Sequence[str], in_pairs: bool) -> list[list[str]]:
     """The examples in the pieces of a corpus."""
     if in_pairs:
         return pairs_in(texts)
-    return [[line] for text in texts for line in text.split(END)[:-1]]
+    return [[line] for line in examples_in(texts)]
 
 
-def readable(saved: SavedModel, rows: Rows, notify: Notify) -> list[list[str]]:
+def readable(kind: Kind, rows: Rows, notify: Notify) -> list[list[str]]:
     """Those of the examples that fit the model. It says how many do not, and why the first."""
-    model, kept, reason = _reader(saved), [], ""
+    kept, reason = [], ""
     for row in rows:
         try:
-            model.batch(*([part] for part in row))
+            _batch(kind, [row])
             kept.append(row)
         except ByhandError as error:
             reason = reason or f"The first is {row[0]!r:.60}: {error}"
