@@ -63,9 +63,13 @@ def test_nor_does_a_run_that_was_killed_before_its_first_save(spared):
 
 
 def test_the_base_of_an_adapter_is_an_input_too(spared):
-    adapter("run/checkpoints/step-1")
+    trained = adapter("run/checkpoints/step-1")
     said = spared("train", "a.txt", "--from", "adapter", *QUICK, "--out", "run", "--overwrite")
     assert "the base of the adapter" in said
+    for model in (trained, byhand.load("adapter")):
+        for out in ("run", "run/checkpoints/step-1", "adapter"):
+            with pytest.raises(byhand.ByhandError, match="even with --overwrite"):
+                model.save(out, overwrite=True)
     assert byhand.load("adapter").config.lora_rank == 4
 
 

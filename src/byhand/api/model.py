@@ -26,7 +26,7 @@ from byhand.generation.predictor import Predictor
 from byhand.generation.scoring import scores
 from byhand.generation.translate import Translation
 from byhand.store import folder as store
-from byhand.store.claim import claim
+from byhand.store.guard import Guard
 from byhand.ui.text import note
 from byhand.ui.translating import translations
 
@@ -260,7 +260,7 @@ class Model(Predictor):
 
         self.require_exact("explain")
         setup = Setup(text, target, backward, seed, optimizer, lr, beam)
-        return Trace(record_of(self, setup, replace), self.transformer)
+        return Trace(record_of(self, setup, replace), self.transformer, self.saved.inputs)
 
     def lesson(self, topic: str, *texts: str, **options: Any) -> Trace:
         """Work through bpe, nearest, sampling, kv-cache, batch, adam, muon or checkpoints.
@@ -343,9 +343,9 @@ class Model(Predictor):
         from byhand.training.record import RunRecord
 
         self.require_exact("save")
-        folder, record = Path(out).expanduser(), self.saved.training
+        record = self.saved.training
         record = record and RunRecord.from_json(record).without_paths().to_json()
-        with claim(folder, overwrite):
+        with Guard(self.saved.inputs).model_folder(Path(out).expanduser(), overwrite) as folder:
             store.save(
                 folder, dataclasses.replace(self.saved.merged(), training=record, snapshots=[])
             )

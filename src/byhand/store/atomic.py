@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import NewType, TypeVar
 
 WRITING, WRITTEN = ".writing", ".written"
 MOVE_SECONDS = 5  # the longest wait for a file that is in use
@@ -19,7 +19,7 @@ MOVE_SECONDS = 5  # the longest wait for a file that is in use
 T = TypeVar("T")
 Content = bytes | Callable[[Path], None]  # or a function that writes it
 Files = dict[str, Content]
-Cleared = Path  # a folder that the guard (guard.py) lets a command write in
+Cleared = NewType("Cleared", Path)  # a folder that the guard (guard.py) lets a command write in
 
 
 def write_all(folder: Cleared, files: Mapping[str, Content], owned: Iterable[str]) -> None:
