@@ -5,8 +5,8 @@ import pytest
 from cases import random_model
 
 import byhand
-from byhand.explain.check.marking import compute
 from byhand.explain.trace.chain import chain_of
+from byhand.explain.trace.recompute import compute
 
 
 def slope(forward, source, cell, result, place):

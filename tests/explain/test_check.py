@@ -68,6 +68,14 @@ def test_a_planted_slip_is_reported_once_carried_or_not(seed, kind, carried, sha
     assert {"sign": "Wrong sign", "digits": "Swapped digits", "sum": ""}[kind] in found.cause
 
 
+def test_a_cause_names_the_inner_step_in_which_it_lies():
+    model = byhand.load("dog-1layer")
+    trace = model.explain()
+    answers = {"probabilities": trace["probabilities"], "loss": trace["loss"] / np.log(10)}
+    (slip,) = model.check({name: x.round(4) for name, x in answers.items()}).slips
+    assert slip.cause == "Wrong logarithm: base 10 and not e, in loss.by_position."
+
+
 BLOCK = "decoder.0.attention"
 METHODS = {
     "Missing scale": ("head0.scaled", lambda get: get("head0.scores"), "head0.weights"),

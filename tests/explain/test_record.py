@@ -14,8 +14,8 @@ from rich.cells import cell_len
 
 import byhand
 from byhand.arrays import Batch, Tokens
-from byhand.explain.check.marking import compute
 from byhand.explain.trace.notation import LATEX
+from byhand.explain.trace.recompute import compute
 
 
 def batch_in(trace):

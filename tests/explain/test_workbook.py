@@ -129,3 +129,14 @@ def test_another_workbook_is_refused(refused):
     assert "not a workbook from byhand" in refused("check", "dog", "mine.xlsx")
     with pytest.raises(byhand.ByhandError, match="would be lost"):
         byhand.load("dog").explain().save("mine.xlsx")
+
+
+def test_a_worksheet_leaves_out_only_what_is_a_copy():
+    """Joining one head copies it. The gradient of that join is a matrix product."""
+    one_head = byhand.create(["a cat sat"], "word", width=2, heads=1, kv_heads=1, layers=1)
+    forward = one_head.worksheet(1, "a", text="a cat", only=["head*"], same=True)
+    assert forward.steps[-1] == "decoder.0.attention.head0.output"
+    dog = byhand.load("dog-1layer")
+    backward = dog.worksheet(1, "b", only=["grad.decoder.*.heads"], backward=True, same=True)
+    names = ["cross_attention", "attention"]
+    assert backward.steps == [f"grad.decoder.0.{name}.heads" for name in names]

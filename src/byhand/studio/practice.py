@@ -156,8 +156,8 @@ def mark(studio: Studio, request: Working) -> dict[str, object]:
     marks, steps = _marked(exercise, request), {}
     for found in marks.steps:
         cells = np.where(found.wrong, "wrong", np.where(np.isnan(found.given), "", "right"))
-        cells = np.where(bool(found.idle) & (cells == "right"), "unsure", cells)
-        steps[found.name] = {"cells": cells.tolist(), "remark": found.cause or found.idle}
+        cells = np.where(bool(found.no_credit) & (cells == "right"), "unsure", cells)
+        steps[found.name] = {"cells": cells.tolist(), "remark": found.cause or found.no_credit}
     unreadable = {step.name: list(cells) for step, cells in marks.unreadable}
     return {"steps": steps, "unreadable": unreadable, "earned": marks.earned}
 

@@ -51,22 +51,29 @@ class Evidence:
         allowed = LEEWAY * self.allowed * growth + 0.01 * np.abs(candidate) * ~is_masked(candidate)
         distances = (np.abs(self.given - candidate) / allowed)[~np.isnan(self.given)]
         # Where rounding allows much, a mistake must still explain most of what is wrong.
-        errors = (
-            np.abs(self.given - x)[self.wrong].clip(0, 1e6) for x in (candidate, self.expected)
-        )
-        left, before = map(np.linalg.norm, errors)
-        if not (distances.max() <= 1 and left <= before / 3):
+        if not (distances.max() <= 1 and self.error(candidate) <= self.error(self.expected) / 3):
             return np.inf
         return float(np.sqrt(np.square(distances).mean()))
 
+    def error(self, values: Array) -> float:
+        """How far the wrong cells are from some values."""
+        return float(np.linalg.norm(np.abs(self.given - values)[self.wrong].clip(0, 1e6)))
+
 
 @dataclass(frozen=True)
-class Rewriting:
+class Mistake:
     """A mistake in method: the formulas that the person seems to have used instead."""
 
     cause: str
+    step: Step  # in which it was made
     formulas: dict[Step, Formula]
+    is_repeated: bool = False  # in the steps of the same kind too
     spans_steps: bool = False  # it is one mistake, though it shows in several written steps
+
+    def described(self, marked: Step) -> str:
+        if self.is_repeated:
+            return f"{self.cause}, in {self.step.name} and the steps like it."
+        return f"{self.cause}." if self.step is marked else f"{self.cause}, in {self.step.name}."
 
 
 def of_copying(evidence: Evidence) -> str | None:
@@ -90,7 +97,7 @@ def of_copying(evidence: Evidence) -> str | None:
 
 def of_method(
     evidence: Evidence, base: Values, earlier: list[Step], later: list[Step]
-) -> Rewriting | None:
+) -> Mistake | None:
     """The mistake, in any formula of the chain, that best gives the person's numbers.
 
     `earlier` are the steps that the person could have used, and `later` the next ones to do.
@@ -99,10 +106,10 @@ def of_method(
     if evidence.wrong.sum() < 2 and (evidence.wrong.size > 1 or len(chain) > 3):
         return None  # with one wrong number, some far-fetched mistake would fit by chance
     tries = max(100, MOST_RECOMPUTED // max(len(chain), evidence.step.size // 100))
-    for rewritings in _methods(chain, later), _operands(chain, earlier):
+    for mistakes in _methods(chain, later), _operands(chain, earlier):
         found = [
             (evidence.misfit(recomputed(chain, base, {}, x.formulas)[evidence.step]), x)
-            for x in islice(rewritings, tries)
+            for x in islice(mistakes, tries)
         ]
         best = min((misfit for misfit, _ in found), default=np.inf)
         if best <= 1:  # of those that fit about as well, the first is the commonest
@@ -137,7 +144,8 @@ def _is_near(given: Array, right: Array, allowed: Array) -> bool:
 def _swapped(given: float, expected: float, unit: float, allowed: float) -> bool:
     if is_masked(given) or abs(given) > 1e9 * unit:
         return False
-    digits = f"{round(abs(given) / unit):0{max(1, 1 - round(np.log10(unit)))}d}"
+    decimals = max(0, -round(np.log10(unit)))
+    digits = str(round(abs(given) / unit)).zfill(decimals + 1)  # 0.047 is 0047
     swaps = (
         digits[:n] + digits[n + 1] + digits[n] + digits[n + 2 :] for n in range(len(digits) - 1)
     )
@@ -145,19 +153,19 @@ def _swapped(given: float, expected: float, unit: float, allowed: float) -> bool
     return any(abs(np.copysign(int(swap) * unit, given) - expected) <= near for swap in swaps)
 
 
-def _methods(chain: list[Step], later: Sequence[Step]) -> Iterator[Rewriting]:
+def _methods(chain: list[Step], later: Sequence[Step]) -> Iterator[Mistake]:
     """The usual mistakes in any step of a chain, the nearest step first."""
     nearest = [(step, step.whole_formula) for step in chain[::-1] if step.whole_formula]
     for step in [*later, *chain[::-1]]:
         yield from (x for x in _down_the_columns(step) if not x.formulas.keys().isdisjoint(chain))
     for step, formula in nearest:
-        alike = [(s, f) for s, f in nearest if s.kind == step.kind != "gradient"]
+        alike = {x: its for x, its in nearest if x.kind == step.kind and x.kind != "gradient"}
         for number, (cause, changed) in enumerate(_changes(formula)):
-            yield Rewriting(f"{cause}, in {step.name}.", {step: changed})
-            if len(alike) > 1 and step is alike[0][0]:  # a habit shows in every head and layer
-                each = {s: list(_changes(f))[number:][:1] for s, f in alike}
-                formulas = {s: found[0][1] for s, found in each.items() if found}
-                yield Rewriting(f"{cause}, in {step.name} and the steps like it.", formulas)
+            yield Mistake(cause, step, {step: changed})
+            if len(alike) > 1 and step is next(iter(alike)):  # it may show in every head and layer
+                changes = {x: list(_changes(its)) for x, its in alike.items()}
+                same = {x: found[number][1] for x, found in changes.items() if number < len(found)}
+                yield Mistake(cause, step, same, is_repeated=True)
     for step, formula in nearest:
         for operand in step.operands:
             if operand.shape == operand.shape[::-1] and operand.size > 1:
@@ -165,21 +173,22 @@ def _methods(chain: list[Step], later: Sequence[Step]) -> Iterator[Rewriting]:
                 if step.kind == "linear" and operand.kind == "parameter":
                     cause += ", as in W·x for x·W"
                 turned = _reading(formula, operand, operand, turned=True)
-                yield Rewriting(f"{cause}, in {step.name}.", {step: turned})
+                yield Mistake(cause, step, {step: turned})
 
 
-def _operands(chain: list[Step], earlier: list[Step]) -> Iterator[Rewriting]:
+def _operands(chain: list[Step], earlier: list[Step]) -> Iterator[Mistake]:
     """Any other step of the right shape, used in place of an operand."""
     for number, step in reversed(list(enumerate(chain))):
         unknown = set(chain[number:])
         for operand in step.operands:
             same = [x for x in earlier[::-1] if x.shape == operand.shape and x not in unknown]
+            # The nearest first, but a head's copy of some columns comes after their source.
             same.sort(key=lambda x: isinstance(x.whole_formula, Cell) and x.head is not None)
             for other in same:
                 if step.whole_formula and other is not operand and not other.vocabulary:
                     cause = f"Wrong operand: {other.name} is used in place of {operand.name}"
                     changed = _reading(step.whole_formula, operand, other)
-                    yield Rewriting(f"{cause}, in {step.name}.", {step: changed})
+                    yield Mistake(cause, step, {step: changed})
 
 
 Change = Iterator[tuple[str, Formula]]
@@ -217,10 +226,8 @@ def _misremembered(node: Formula) -> Change:
                 changed = Apply(opposite, (left, right))
                 yield f"Wrong sign: it should {function}, not {opposite}", changed
         case Apply("exp", (exponent,)):
-            yield (
-                "Wrong base: 10ˣ is used for eˣ",
-                Apply("power", (Number(np.array(10.0)), exponent)),
-            )
+            ten = Number(np.array(10.0))
+            yield "Wrong base: 10ˣ is used for eˣ", Apply("power", (ten, exponent))
             yield "Missing exp", exponent
         case Apply("log", _):
             yield "Wrong logarithm: base 10 and not e", replace(node, function="log10")
@@ -253,7 +260,7 @@ def _wrong_products(left: Cell, right: Cell, counts: Array) -> Change:
         yield cause, Fold("sum", (Apply("multiply", swapped),), counts)
 
 
-def _down_the_columns(step: Step) -> Iterator[Rewriting]:
+def _down_the_columns(step: Step) -> Iterator[Mistake]:
     """For a step that divides each row by its sum: the same, by each column's."""
     match step.whole_formula:
         case Apply("divide", (Cell() as part, Cell(total))):
@@ -266,7 +273,7 @@ def _down_the_columns(step: Step) -> Iterator[Rewriting]:
                     if height == width:  # only then is there a place to write the sums
                         formulas[total] = _reading(total.whole_formula, summed, summed, turned=True)
                     cause = "Softmax down the columns: it is each row that must add up to 1"
-                    yield Rewriting(f"{cause}, in {step.name}.", formulas, spans_steps=True)
+                    yield Mistake(cause, step, formulas, spans_steps=True)
 
 
 def _reading(formula: Formula, old: Step, new: Step, turned: bool = False) -> Formula:

@@ -104,8 +104,8 @@ class Marks:
         lines = [line for slip in self.slips for line in _described(slip)]
         lines += [line for unreadable in self.unreadable for line in _queried(*unreadable)]
         for mark in self.steps:
-            if mark.idle and not mark.cause:
-                lines += [f"○ {mark.name}", f"  {mark.idle}", ""]
+            if mark.no_credit and not mark.cause:
+                lines += [f"○ {mark.name}", f"  {mark.no_credit}", ""]
         right = sum(share == 1 for share in self.earned.values())
         lines.append(f"Steps right: {right:,} of {self.out_of:,}.")
         if self.score != right:
@@ -123,7 +123,9 @@ def _described(slip: Mark) -> list[str]:
     lines = [f"✗ {step.name}", f"  {slip.cause}"]
     for row, column in places[:LISTED]:
         values = slip.given[row, column], slip.expected[row, column]
-        if slip.idle == slip.cause:  # it may follow from earlier zeros, and still not be the answer
+        if (
+            slip.no_credit == slip.cause
+        ):  # it may follow from earlier zeros, and still not be the answer
             values = values[0], step.value[row, column]
         known = step.vocabulary and all(0 <= x < len(step.vocabulary) for x in values)
         given, expected = (step.token(x) if known else figure(x) for x in values)

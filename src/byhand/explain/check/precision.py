@@ -42,7 +42,7 @@ class Digits(NamedTuple):
 
     decimals: int  # the most, leaving out small numbers, which may have been given more
     figures: int  # the most
-    leaning: int  # how many more numbers have those figures than have those decimals
+    leaning: int  # above 0, more numbers have those figures than have those decimals
     sizes: Array
 
     @classmethod
@@ -50,7 +50,8 @@ class Digits(NamedTuple):
         counted = answer.figures > 0
         sizes = np.abs(answer.values[counted])
         decimals, figures = answer.decimals[counted], answer.figures[counted]
-        most = decimals[sizes >= min(0.1, 0.999 * 10 ** np.floor(np.log10(sizes.max())))].max()
+        magnitude = 10 ** np.floor(np.log10(sizes.max()))
+        most = decimals[sizes >= min(0.1, 0.999 * magnitude)].max()
         leaning = (figures == figures.max()).sum() - (decimals == most).sum()
         if figures.max() <= 2 and (decimals > most).any():  # which fixed decimals never give
             leaning = max(leaning, 1)
@@ -83,9 +84,9 @@ def precisions(answers: Mapping[Step, Answer], key: Values, shown: int) -> dict[
 
     def precision(step: Step) -> Precision:
         own, least = rounded.get(step, usual), kept
-        if usual.leaning < 0 and own.leaning <= 0:
+        if usual.leaning < 0 and own.leaning <= 0:  # fixed decimals
             decimals, figures = min(own.decimals, usual.decimals), ALL_DIGITS
-        elif (figures := min(own.figures, usual.figures)) > 2 or has_two_figures:
+        elif (figures := min(own.figures, usual.figures)) > 2 or has_two_figures:  # fixed figures
             decimals, figures = own.decimals, max(figures, 2)
         else:  # numbers below 1 with 2 figures come from working with decimals
             decimals, figures = min(own.decimals, of_large), 3 if of_large <= 2 else ALL_DIGITS

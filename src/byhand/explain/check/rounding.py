@@ -1,12 +1,13 @@
 """How far honest rounding can move a number.
 
-A panel of imagined people redo the same working at the person's precision, each with other habits,
-and their results mark out what is right.
+A Monte Carlo simulation: each sample is a person who does the same working honestly, at the same
+precision but with other habits. The range of their results is the tolerance.
 """
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import product
+from typing import Self
 
 import numpy as np
 
@@ -28,14 +29,14 @@ from byhand.explain.trace.recompute import Values, compute, largest, shaped
 from byhand.explain.trace.step import Step
 
 BY_HAND = 5000  # cells of a step, or terms of its sums; nobody rounds more of them one by one
-PANEL, SMALL_PANEL = 64, 12  # the second is for matrices too large for paper
-CARELESS = 1.3  # in steps that are not shown, some of the panel make errors this much larger
-MIRRORED = 0.7  # of the panel's furthest error is also allowed in the other direction
+SAMPLES, FEW_SAMPLES = 64, 12  # the second is for matrices too large for paper
+CARELESS = 1.3  # in steps that are not shown, some samples make errors this much larger
+MIRRORED = 0.7  # of the samples' furthest error is also allowed in the other direction
 FINE = 0.01  # a last digit that is worth no more than this
 MINOR, NEGLIGIBLE = 1e-3, 1e-5  # shares of a step's largest number
 
 
-class Panel:
+class Simulation:
     """People who do the same working honestly. Values are [people, rows, columns].
 
     Each may round or truncate, round a sum's terms and subtotals or only its result, round the
@@ -45,19 +46,22 @@ class Panel:
 
     def __init__(self, steps: Collection[Step]) -> None:
         self.is_full = max(step.size for step in steps) <= BY_HAND
-        self.size = PANEL if self.is_full else SMALL_PANEL
+        self.size = SAMPLES if self.is_full else FEW_SAMPLES
         self.random = np.random.default_rng(0)
         # Whoever must divide by a number, or take its logarithm, does not round it to 0.
         formulas = filter(None, (step.whole_formula for step in steps))
-        self.delicate = {x.step for formula in formulas for x in _delicate_cells(formula)}
+        self.never_zero = {x.step for formula in formulas for x in _cells_never_zero(formula)}
         # For each habit, the chance that a person follows it at a step.
-        steady = list(product((0, 1), repeat=4))[:: 1 if self.is_full else 4]
-        erratic = self.random.uniform((-1, 0, -0.5, -0.7), 2, (self.size - len(steady), 4))
-        self.truncates, self.terms, self.givens, self.forgets = np.vstack([steady, erratic]).T
-        self.is_erratic = np.arange(self.size) >= len(steady)
+        consistent = list(product((0, 1), repeat=4))
+        if not self.is_full:
+            consistent = consistent[::4]
+        erratic = self.random.uniform((-1, 0, -0.5, -0.7), 2, (self.size - len(consistent), 4))
+        self.truncates, self.terms, self.givens, self.forgets = np.vstack([consistent, erratic]).T
+        self.is_erratic = np.arange(self.size) >= len(consistent)
         self.subtotals = (self.terms >= 1) & (np.arange(self.size) % 3 == 1)
 
     def who(self, chances: Array, axes: int = 2) -> Array:
+        """True for the people who follow a habit this time. It broadcasts over so many axes."""
         return (self.random.random(self.size) < chances).reshape(-1, *[1] * axes)
 
     def rounded(
@@ -69,16 +73,17 @@ class Panel:
         axes: int = 2,
         unseen: bool = False,
     ) -> Array:
+        """x, as each person rounds it with these chances. An `unseen` step is not on the sheet."""
         unit, erratic = precision.unit(x), self.who(self.is_erratic, axes)
         # An erratic person's numbers differ a little from the others', and so round the other way.
-        jitter = erratic * self.random.uniform(
-            -0.3, 0.3, np.broadcast_shapes(erratic.shape, x.shape)
-        )
+        shape = np.broadcast_shapes(erratic.shape, x.shape)
+        jitter = erratic * self.random.uniform(-0.3, 0.3, shape)
         threshold = np.where(self.who(self.truncates, axes), np.maximum(jitter, 0), 0.5 + jitter)
         rounded = np.copysign(np.floor(np.abs(x) / unit + threshold + 1e-9) * unit, x)
         is_kept = is_masked(x) | ~self.who(chances, axes)
-        if step in self.delicate:
-            is_kept = is_kept | (axes == 2) & (rounded == 0)
+        if step in self.never_zero:
+            if axes == 2:  # not a term of a sum
+                is_kept = is_kept | (rounded == 0)
         elif unseen:
             careless = x + CARELESS * (rounded - x)
             rounded = np.where(erratic & (rounded != 0), careless, rounded)
@@ -112,15 +117,15 @@ class Panel:
             if is_result or not isinstance(node, Apply | Fold) or found.dtype != float:
                 return found
             rounded = self.rounded(step, found, precision, self.terms, axes, unseen)
-            is_delicate = all(cell.step in self.delicate for cell in cells_in(node))
-            return np.where(is_delicate & (rounded == 0), found, rounded)
+            is_never_zero = all(cell.step in self.never_zero for cell in cells_in(node))
+            return np.where(is_never_zero & (rounded == 0), found, rounded)
 
         formula = formula or step.whole_formula
         if formula is None or step.size * _longest_sum(formula) > BY_HAND:
             found = compute(step, values, formula)
         else:
             found = shaped(step, value_of(formula, 2, is_result=True))
-            if step in self.delicate:
+            if step in self.never_zero:
                 found = np.where(found == 0, compute(step, values, formula), found)
         return np.broadcast_to(found, (self.size, *step.shape))
 
@@ -140,13 +145,12 @@ class Panel:
         """What each person goes on with, from a step that is not shown."""
         if step.vocabulary:
             return worked
-        return self.rounded(
-            step, worked, precision, self.forgets + self.is_erratic / 2, unseen=True
-        )
+        chances = self.forgets + self.is_erratic / 2
+        return self.rounded(step, worked, precision, chances, unseen=True)
 
     def written(self, step: Step, worked: Array, given: Array, unit: Array, wrong: Array) -> Array:
         """What each goes on with from a written number: that, or digits that round to it."""
-        # The person's further digits may be none of the panel's, so some of those only guess them.
+        # The person's further digits may be those of no sample, so some samples guess them.
         shares = np.where(self.who(self.truncates), 0, -0.5) + self.random.random(worked.shape)
         guesses = self.who(self.is_erratic / 4)
         shares[-2], shares[-1] = -0.5, 1  # the two extremes
@@ -156,10 +160,10 @@ class Panel:
         guesses = wrong | ~np.isfinite(worked) | (guesses & ~is_exact)
         beyond = np.where(guesses, shares * np.copysign(unit, given), worked - given)
         kept: Array = given + remembers * beyond.clip(-unit, unit)
-        return np.where(given == 0, worked, kept) if step in self.delicate else kept
+        return np.where(given == 0, worked, kept) if step in self.never_zero else kept
 
 
-def _delicate_cells(formula: Formula) -> Iterator[Cell]:
+def _cells_never_zero(formula: Formula) -> Iterator[Cell]:
     for node in nodes_in(formula):
         match node:
             case Apply("log" | "sqrt", (operand,)) | Apply("divide", (_, operand)):
@@ -167,7 +171,7 @@ def _delicate_cells(formula: Formula) -> Iterator[Cell]:
 
 
 @dataclass(frozen=True)
-class Band:
+class Tolerance:
     """For each cell, how far below and above its expected value an answer is still right."""
 
     below: Array
@@ -176,7 +180,7 @@ class Band:
     @classmethod
     def of_digits(
         cls, expected: Array, unit: Array, own_unit: Array, is_certain: Array | bool = True
-    ) -> "Band":
+    ) -> Self:
         """The result alone is cut: to the step's last digit, or to the number's own."""
 
         def cut(last: Array) -> Array:
@@ -192,7 +196,7 @@ class Band:
         return cls(below, np.where(is_positive, away, toward_zero))
 
     @classmethod
-    def of_panel(cls, expected: Array, unit: Array, results: Array, spreads: float) -> "Band":
+    def of_samples(cls, expected: Array, unit: Array, results: Array, deviations: float) -> Self:
         """The range of the results, and so many standard deviations more."""
         # Whoever got an absurd result would have gone back for more digits.
         middle = np.nan_to_num(np.sort(results, 0)[len(results) // 2], posinf=0)
@@ -201,7 +205,7 @@ class Band:
         is_sane = errors <= np.maximum(size / 2, 10 * np.maximum(unit, usual))
         is_sane[0] = np.isfinite(errors[0])
         results = np.where(is_sane, results, middle)
-        spread = spreads * (results - middle).std(0)
+        spread = deviations * (results - middle).std(0)
         # Any last digit is allowed if it is small beside the step's other numbers.
         minor = np.minimum(9 * unit, MINOR * size)
         digits = cls.of_digits(middle, unit, unit, is_certain=spread < 1e-6 * unit)

@@ -67,8 +67,8 @@ class Gradebook:
     def has_faults(self) -> bool:
         return any(not x.marks or x.marks.slips or x.marks.unreadable for x in self.entries)
 
-    def as_json(self) -> dict[str, Any]:
-        def student(entry: Entry) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
+        def student(entry: Entry) -> dict[str, object]:
             about = {"student": entry.student, "file": entry.file, "notes": entry.notes}
             marks = entry.marks.as_json() if entry.marks else {"score": None}
             return about | marks | {"final_answer": entry.final_answer, "feedback": entry.feedback}

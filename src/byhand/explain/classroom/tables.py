@@ -5,12 +5,13 @@ import io
 from typing import Any, TypeAlias
 
 import xlsxwriter
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from byhand.explain.classroom.gradebook import Entry, Gradebook
 from byhand.explain.render.workbook import write_text
 
 LISTED = 8  # of the commonest slips, in the terminal
+TALLEST = 400  # points, of a workbook's row
 Rows: TypeAlias = list[list[str | float]]  # the first is the header
 
 
@@ -39,14 +40,11 @@ def as_text(book: Gradebook, with_feedback: bool) -> str:
     for entry in book.entries:
         if with_feedback and entry.marks and entry.marks.score < entry.marks.out_of:
             lines += [f"── {entry.student}", entry.feedback, ""]
-    rows = [
-        [f"{x:g}" if isinstance(x, float) else str(x) for x in row] for row in marks_table(book)
-    ]
-    widths = [max(cell_len(row[column]) for row in rows) for column in range(6)]
-    for row in rows:
-        gaps = [" " * (width - cell_len(x)) for x, width in zip(row, widths, strict=False)]
-        numbers = [gap + x for x, gap in zip(row[1:5], gaps[1:5], strict=True)]
-        lines.append("  ".join([row[0] + gaps[0], *numbers, row[5]]).rstrip())
+    rows = [list(map(_as_text, row[:6])) for row in marks_table(book)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for student, *numbers, final_answer in rows:
+        aligned = (x.rjust(width) for x, width in zip(numbers, widths[1:], strict=False))
+        lines.append("  ".join([set_cell_size(student, widths[0]), *aligned, final_answer]))
     if noted := [entry for entry in book.entries if entry.notes]:
         lines += ["", *(f"{entry.file}: {' '.join(entry.notes)}" for entry in noted)]
     if commonest := book.commonest[:LISTED]:
@@ -72,21 +70,21 @@ def _add_sheet(workbook: Any, name: str, rows: Rows, widths: list[int]) -> None:
     """Columns past the `widths` are narrow, with their headings on end."""
     sheet = workbook.add_worksheet(name)
     body = workbook.add_format({"text_wrap": True, "valign": "top", "align": "left"})
-    level, upright = (
-        workbook.add_format({"bold": True, "bottom": 1, "rotation": angle}) for angle in (0, 90)
-    )
+    level = workbook.add_format({"bold": True, "bottom": 1})
+    upright = workbook.add_format({"bold": True, "bottom": 1, "rotation": 90})
     for column, heading in enumerate(rows[0]):
         is_step = column >= len(widths)
         sheet.set_column(column, column, 5 if is_step else widths[column])
         write_text(sheet, 0, column, str(heading), upright if is_step else level)
-    sheet.set_row(0, min(400, max([18, *(6.5 * len(str(x)) for x in rows[0][len(widths) :])])))
+    longest = max((len(str(heading)) for heading in rows[0][len(widths) :]), default=0)
+    sheet.set_row(0, min(TALLEST, max(18, 6.5 * longest)))
     for number, row in enumerate(rows[1:], 1):
         # Not every spreadsheet program fits a row to its text.
         lines = (
             sum(cell_len(line) // width + 1 for line in str(value).split("\n"))
             for value, width in zip(row, widths, strict=False)
         )
-        sheet.set_row(number, min(400, 15 * max(lines)))
+        sheet.set_row(number, min(TALLEST, 15 * max(lines)))
         for column, value in enumerate(row):
             if not isinstance(value, str):
                 sheet.write_number(number, column, value, body)
@@ -108,8 +106,11 @@ def as_csv(book: Gradebook) -> bytes:
     return text.getvalue().encode("utf-8-sig", errors="replace")
 
 
+def _as_text(value: str | float) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
+
+
 def _as_text_cell(value: str | float) -> str:
     """A spreadsheet would run a name such as =1+1, unless an apostrophe comes first."""
-    if not isinstance(value, str):
-        return f"{value:g}"
-    return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+    text = _as_text(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -161,6 +161,6 @@ def without_copies(steps: Sequence[Step]) -> list[Step]:
         if formula and not is_copy:
             worked[step] = None
     chosen = list(worked)
-    if len(chosen) > 1 and chosen[-1].path[-1] == "heads" and chosen[-1].size == chosen[-2].size:
+    if len(chosen) > 1 and chosen[-1].kind == "attend" and chosen[-1].operands == [chosen[-2]]:
         chosen.pop()
     return chosen or list(steps)
