@@ -32,7 +32,7 @@ CONTEXT = re.compile(  # what a prompt is about
 UNSPACED_PROSE = re.compile(r"[\u0e00-\u0e7f]{20}|[\u3040-\u9fff]{8}")  # Thai; Japanese, Chinese
 WHOLE_NUMBER = re.compile(r"\s*\d+(\.0+|(\.\d+)?[eE]\+?\d+)?\s*")  # as spreadsheets save one
 NUMBER = re.compile(r"\s*\d+([.,]\d+)?([eE]\+?\d+)?\s*")
-STAMP = re.compile(  # a date, a time, a long number, or a code of letters and digits
+TIME_OR_CODE = re.compile(  # a date, a time, a long number, or a code of letters and digits
     r"\d{1,4}([-/.]\d{1,4}){2}|(\S+ ){0,4}\S*\d:\d\d\S*( [A-Z]{2,4})?( [-+]?\d{4}){0,2}|\d{9}[\d.]*"
     r"|(?=\S*\d)(?=\S*[A-Za-z])[\w./#-]+"
 )
@@ -139,33 +139,40 @@ def evident(contents: Contents, has_header: bool, pairs: bool, chat: bool) -> li
     if is_alone and any(called(kind, blank) for kind in (SOURCE, TARGET, LANGUAGE, TEXT)):
         return []  # the column that matters, or one side of the pairs, is empty
 
+    # The names have not decided, so the cells must.
     if len(filled) > (2 if pairs else 1):
-        filled = {name: x for name, x in filled.items() if not _is_stamp(name, filled)}
-    if len(filled) > 2:  # a column that never changes is a label, such as a licence
-        filled = {name: x for name, x in filled.items() if len(set(x)) > 1 or len(x) < 3}
-    wordy = [name for name, cells in filled.items() if any(map(str.isalpha, "".join(cells)))]
-    wordy = [name for name in wordy if not _is_id(name, filled[name])]
+        filled = {name: x for name, x in filled.items() if not _is_time_or_code(name, filled)}
+    filled = _varied(filled)
+    wordy = [name for name, x in filled.items() if _has_letters(x) and not _is_id(name, x)]
+    sides = list(filled) if len(filled) == 2 else wordy
     if pairs:
-        sides = list(filled) if len(filled) == 2 else wordy
-        is_numbered = len(sides) == 2 and called(ID, sides[:1])
-        return sides if len(sides) == 2 and not is_numbered else []
+        return sides if len(sides) == 2 and not called(ID, sides[:1]) else []
     if len(filled) == 1 and (wordy or len(contents) == 1) and not called(ID, filled):
         return list(filled)
     unlabelled = [name for name in wordy if not _is_label(name, filled)]
-    if len(unlabelled) == 1 and (has_header or len(filled) > 2 or _beside_no_side(filled)):
+    if len(unlabelled) == 1 and (has_header or len(filled) > 2 or _has_id_or_label(filled)):
         return unlabelled
-    if has_header:
+    if has_header or len(sides) != 2:
         return []  # a title and a body, say, are no pair
-    sides = list(filled) if len(filled) == 2 else wordy
-    if len(sides) != 2:
+    if wordy == sides[1:] and _may_be_ids(filled[sides[0]], filled[sides[1]]):
         return []
-    return [] if wordy == sides[1:] and _may_be_ids(filled[sides[0]], filled[sides[1]]) else sides
+    return sides
+
+
+def _varied(filled: Contents) -> Contents:
+    """Among three columns or more, one that never changes is a label, such as a licence."""
+    if len(filled) <= 2:
+        return filled
+    return {name: cells for name, cells in filled.items() if len(set(cells)) > 1 or len(cells) < 3}
+
+
+def _has_letters(cells: Sequence[str]) -> bool:
+    return any(map(str.isalpha, "".join(cells)))
 
 
 def _named_sides(contents: Contents, filled: Contents, pairs: bool) -> list[str]:
     """The source and the target by their names, with whatever else belongs to the source."""
-    varied = [name for name, x in filled.items() if len(set(x)) > 1 or len(x) < 3]
-    candidates = varied if len(filled) > 2 else list(filled)
+    candidates = _varied(filled)
     sources, targets = called(SOURCE, candidates), called(TARGET, candidates)
     languages = called(LANGUAGE, candidates)
     # An instruction may be the same in every record, and an input blank in the first ones.
@@ -179,7 +186,7 @@ def _named_sides(contents: Contents, filled: Contents, pairs: bool) -> list[str]
     # Two usual names, such as "english" and "translation", beside nothing else with words.
     others = [name for name in candidates if not _is_id(name, filled[name])]
     if len(others) > 2:
-        others = [name for name in others if any(map(str.isalpha, "".join(filled[name])))]
+        others = [name for name in others if _has_letters(filled[name])]
     if len(others) != 2 or not is_header(others) or not set(others) & {*targets, *languages}:
         return []
     if not pairs and any(_is_label(name, filled) for name in others):
@@ -187,8 +194,8 @@ def _named_sides(contents: Contents, filled: Contents, pairs: bool) -> list[str]
     return others[::-1] if others[0] in targets or others[1] in sources else others
 
 
-def _beside_no_side(filled: Contents) -> bool:
-    """Whether one of two columns is an id or a label, and so no side of a pair."""
+def _has_id_or_label(filled: Contents) -> bool:
+    """Such a column is no side of a pair."""
     first = next(iter(filled))
     return _is_id(first, filled[first]) or any(_is_label(name, filled) for name in filled)
 
@@ -204,21 +211,21 @@ def _is_id(name: str, cells: Sequence[str]) -> bool:
     return is_code and len(cells) > 2 and all(map(shape.fullmatch, cells))
 
 
-def _is_stamp(name: str, filled: Contents) -> bool:
+def _is_time_or_code(name: str, filled: Contents) -> bool:
     """Whether a column has times or codes that the prose beside it does not spell out."""
     cells, others = filled[name], [x for other, x in filled.items() if other != name]
 
-    def are_stamps(cells: Sequence[str]) -> bool:
-        return sum(bool(STAMP.fullmatch(x.strip())) for x in cells) >= 0.9 * len(cells)
+    def are_codes(cells: Sequence[str]) -> bool:
+        return sum(bool(TIME_OR_CODE.fullmatch(x.strip())) for x in cells) >= 0.9 * len(cells)
 
     def is_prose_apart(other: Sequence[str]) -> bool:
         rows = zip(cells, other, strict=True)
         numbers = ([set(re.findall(r"\d\d+", cell)) for cell in row] for row in rows)
         shared = sum(bool(left & right) for left, right in numbers)
-        return shared < len(cells) / 2 < sum(map(is_prose, other)) and not are_stamps(other)
+        return shared < len(cells) / 2 < sum(map(is_prose, other)) and not are_codes(other)
 
     is_varied = len(set(cells)) > max(2, len(cells) / 10)
-    return is_varied and are_stamps(cells) and any(map(is_prose_apart, others))
+    return is_varied and are_codes(cells) and any(map(is_prose_apart, others))
 
 
 def _is_label(name: str, filled: Contents) -> bool:

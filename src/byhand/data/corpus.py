@@ -60,14 +60,14 @@ class Corpus:
         return self.file.read(stop - start).decode(errors="ignore")
 
     def cut(self, index: int) -> int | None:
-        """The first good place to cut, if there is one, in a stretch of `piece_size` bytes."""
+        """The first good place to cut, if there is one, within `piece_size` bytes."""
         start = index * self.piece_size
         if not 0 < start < self.size:
             return min(start, self.size)
         self.file.seek(start - 1)
-        stretch = self.file.read(self.piece_size)
+        window = self.file.read(self.piece_size)
         for cut in _EXAMPLE_CUTS if self.lines else _CUTS:
-            if match := cut.search(stretch, 1):
+            if match := cut.search(window, 1):
                 return start - 1 + match.start()
         return None
 

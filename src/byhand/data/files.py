@@ -131,8 +131,10 @@ def read_chunks(path: Path, encoding: str = UTF8) -> Iterator[str]:
                         f"{path} is not text: it holds zero bytes. "
                         "If it is UTF-16, add --encoding utf-16."
                     )
-                # A lone CR ends lines only in a file that has no LF.
-                line_end = line_end or ("\r\n" if "\n" in raw else "\r" if "\r" in raw else "")
+                if not line_end and "\n" in raw:
+                    line_end = "\r\n"
+                elif not line_end and "\r" in raw:  # a lone CR ends lines only where no LF does
+                    line_end = "\r"
                 chunk = unicodedata.normalize("NFC", raw.replace(line_end or "\r\n", "\n"))
                 yield chunk
             if not chunk.endswith("\n"):

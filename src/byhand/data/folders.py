@@ -31,7 +31,7 @@ SECRET_NAME = re.compile(
 SECRET_TEXT = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(AKIA[0-9A-Z]{16}|(gh[pousr]|hf)_[A-Za-z0-9]{34,})\b"
 )
-UNSEALED = re.compile(r"# .*, number by number\n\n- Text: ")  # Markdown of format 1
+UNSEALED = re.compile(r"# .*, number by number\n\n- Text: ")  # a trace from before the seal
 MODEL_TABLE = re.compile(r"(?im)^\s*\[ *(model|weights) *\]")
 
 Ignores = list[tuple[Path, "GitIgnoreSpec"]]  # each .gitignore above a file, outermost first

@@ -38,7 +38,7 @@ class Inputs(Reader):
         opened = self.open(self.path, "lines")
         if isinstance(opened, Table):
             return self._records(opened, fields.source_of, chats=False)
-        return self._lines(opened)
+        return map(str.strip, self._lines(opened))
 
     def prompts(self) -> Iterator[str | Messages]:
         """For a language model. Blank lines are left out."""

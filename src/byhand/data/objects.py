@@ -81,13 +81,13 @@ def _records_in(path: Path, document: object) -> list[object]:
 def _rows_of_frame(document: dict[str, Any]) -> list[object]:
     """The records of a table that was saved by columns, or in another of pandas' layouts."""
     values = list(document.values())
-    match document:
+    match document:  # orient="split"
         case {"columns": [*names], "data": [*rows]} if all(isinstance(x, list) for x in rows):
             return [dict(zip(map(str, names), row, strict=False)) for row in rows]
     if values and all(isinstance(x, dict) and x for x in values):
-        if all(key.isdecimal() for x in values for key in x):
+        if all(key.isdecimal() for x in values for key in x):  # orient="columns"
             return [{name: x.get(row) for name, x in document.items()} for row in values[0]]
-        return values if all(map(str.isdecimal, document)) else []
+        return values if all(map(str.isdecimal, document)) else []  # orient="index"
     is_even = all(isinstance(x, list) and len(x) == len(values[0]) for x in values)
     if is_even and any(x and isinstance(x[0], str) for x in values):
         # A list of strings in a file of settings has no such name.

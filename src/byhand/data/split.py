@@ -79,13 +79,12 @@ class Split:
     def choose_validation(self) -> None:
         """Evenly spaced pieces of running text, or the examples with the lowest hashes."""
         corpus = self.corpus
-        if (
-            corpus.documents < FEWEST_PAIRS
-            if corpus.kind == "pairs"
-            else self.size < SMALLEST_SPLIT
-        ):
+        if corpus.kind == "pairs" and corpus.documents < FEWEST_PAIRS:
             return
-        wanted = min(max(0.03 * self.size, min(0.1 * self.size, 10_000)), LARGEST_VALIDATION)
+        if corpus.kind != "pairs" and self.size < SMALLEST_SPLIT:
+            return
+        least = min(0.1 * self.size, 10_000)  # a small corpus gives more than its 3%
+        wanted = min(max(0.03 * self.size, least), LARGEST_VALIDATION)
         if corpus.lines:
             self.validation_share = max(wanted / self.size, 0.01)
             sample = corpus.sample(int(wanted / self.validation_share) + corpus.piece_size)
@@ -118,7 +117,7 @@ class Split:
         return len("".join(distinct).encode()) >= SMALLEST_VALIDATION[self.corpus.kind]
 
     def separate(self, is_given: bool) -> float | None:
-        """Settle which repeats training leaves out, and return their share of its text.
+        """Decide which repeats training leaves out, and return their share of its text.
 
         If that share is too large and the text repeats itself, only longer passages count. If it
         still is, the validation text is halved, unless the user gave it, until too little is
@@ -147,8 +146,8 @@ class Split:
         if self.corpus.lines:  # with a very long template, examples are compared only as wholes
             return [*PASSAGE_LENGTHS, 2**31]
         # A passage must fit in a piece, or the piece's copies would go unseen.
-        stretches = sorted(texts, key=len) if self.edges else ["".join(texts)]
-        visible = len("".join(stretches[len(stretches) // 2].split()))
+        median = sorted(texts, key=len)[len(texts) // 2] if self.edges else "".join(texts)
+        visible = len("".join(median.split()))
         return [length for length in PASSAGE_LENGTHS if length <= max(visible, PASSAGE_LENGTHS[0])]
 
     def passages_of(self, texts: list[str], sample: str, length: int) -> tuple[list[str], Passages]:

@@ -37,7 +37,8 @@ class ShuffledStream:
     def __init__(self, batch: Callable[[Array], Batch], count: int, size: int, seed: int) -> None:
         """`batch` makes a batch of the examples with some indices."""
         self.batch, self.count, self.size, self.seed = batch, count, size, seed
-        self.cursor, self.shuffled = [0, 0], -1  # epochs finished, and examples taken in this one
+        self.cursor = [0, 0]  # epochs finished, and examples taken in this one
+        self.shuffled = -1  # the epoch that `order` is for
 
     def take(self, parts: int) -> list[Batch]:
         chosen = np.empty(0, int)
@@ -101,20 +102,21 @@ class ShardStream:
     ) -> None:
         self.shards, self.cut, self.size, self.seed = shards, cut, size, seed
         self.count_tokens = count_tokens
-        self.cursor, self.loaded = [0, 0], -1  # visits finished, and sequences taken in this one
+        self.cursor = [0, 0]  # visits to a shard finished, and sequences taken in this one
+        self.loaded = -1  # the visit that `ids` and `bounds` are for
 
     def take(self, parts: int) -> list[Batch]:
-        stretches: list[tuple[Array, Array]] = []  # a batch may span several visits
+        segments: list[tuple[Array, Array]] = []  # a batch may span several visits
         room = self.size
         while room > 0:
             visit, taken = self.cursor
             if self.loaded != visit:
                 self.load(visit)
             stop = min(int(self.totals.searchsorted(self.totals[taken] + room)), len(self.bounds))
-            stretches.append((self.ids, self.bounds[taken:stop]))
+            segments.append((self.ids, self.bounds[taken:stop]))
             room -= self.totals[stop] - self.totals[taken]
             self.cursor = [visit, stop] if stop < len(self.bounds) else [visit + 1, 0]
-        ids, bounds = stretches[0] if len(stretches) == 1 else _joined(stretches)
+        ids, bounds = segments[0] if len(segments) == 1 else _joined(segments)
         # Parts of equal work, so that no core waits for another.
         work = lengths_of(bounds).sum(1).cumsum()
         cuts = work.searchsorted(work[-1] * np.arange(1, parts) / parts, "right")
@@ -127,13 +129,13 @@ class ShardStream:
         random, shard = np.random.default_rng([self.seed, visit]), visit % len(self.shards)
         self.ids, bounds = self.sequences(shard, random)
         self.loaded, self.bounds = visit, random.permutation(bounds)
-        sizes = (
-            lengths_of(self.bounds).sum(1) if self.count_tokens else np.ones(len(self.bounds), int)
-        )
+        sizes = np.ones(len(self.bounds), int)
+        if self.count_tokens:
+            sizes = lengths_of(self.bounds).sum(1)
         self.totals = np.concatenate([[0], sizes.cumsum()])
 
 
-def _joined(stretches: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    offsets = np.cumsum([0, *(len(ids) for ids, _ in stretches)])
-    bounds = [part + offset for (_, part), offset in zip(stretches, offsets, strict=False)]
-    return np.concatenate([ids for ids, _ in stretches]), np.concatenate(bounds)
+def _joined(segments: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    offsets = np.cumsum([0, *(len(ids) for ids, _ in segments)])
+    bounds = [part + offset for (_, part), offset in zip(segments, offsets, strict=False)]
+    return np.concatenate([ids for ids, _ in segments]), np.concatenate(bounds)

@@ -121,7 +121,7 @@ def start_of_data(wanted: Sequence[str], rows: list[list[str]]) -> tuple[int, bo
     rest = rows[top + 1 :]
     if any(map(columns.is_usual_name, rows[top])) and _heads_numbers(rows[top], rest):
         return top, True
-    has_value = any(columns.STAMP.fullmatch(x) and x[0].isdecimal() for x in rows[top])
+    has_value = any(columns.TIME_OR_CODE.fullmatch(x) and x[0].isdecimal() for x in rows[top])
     stands_out = not (has_value or _share_of_prose([rows[top]])) and len(rest) > 4
     return top, stands_out and _share_of_prose(rest) > 0.9
 
@@ -181,7 +181,7 @@ def _split(path: Path, lines: Iterable[str], mark: str, quoted: bool) -> Iterato
     reader, number = csv.reader(whole, delimiter=mark, strict=True, skipinitialspace=True), 1
     try:
         for cells in reader:
-            if reader.line_num > number and _is_swallowed(cells, mark):
+            if reader.line_num > number and _spans_rows(cells, mark):
                 raise csv.Error("a quote is never closed")
             if _filled(cells):
                 yield number, [cell.replace("\0", "\r") for cell in cells]
@@ -193,14 +193,14 @@ def _split(path: Path, lines: Iterable[str], mark: str, quoted: bool) -> Iterato
         ) from error
 
 
-def _is_swallowed(cells: list[str], mark: str) -> bool:
+def _spans_rows(cells: list[str], mark: str) -> bool:
     """Whether a cell of several lines is really rows that lie between two stray quotes."""
     delimits = re.compile(rf"{re.escape(mark)}\S").search  # in prose, a space follows a comma
     inner = (cell.split("\n")[1:-1] for cell in cells)
     return any(lines and all(map(delimits, lines)) for lines in inner)
 
 
-def _sound_rows(sample: list[str], mark: str) -> list[Row]:
+def _readable_rows(sample: list[str], mark: str) -> list[Row]:
     """Up to the first quote that is out of place."""
     found: list[Row] = []
     with suppress(ByhandError):
@@ -210,22 +210,24 @@ def _sound_rows(sample: list[str], mark: str) -> list[Row]:
 
 def even_width(lines: list[str], mark: str) -> int:
     """The cells in a row, if a delimiter cuts nearly all of these lines alike, or else 0."""
-    rows = _sound_rows(lines, mark)
+    rows = _readable_rows(lines, mark)
     width = _usual_width(row for _, row in rows)
     even = sum(len(row) == width and _filled(row) > 1 for _, row in rows)
     return width if even > max(2, 0.8 * len(rows)) and rows[-1][0] > len(lines) / 2 else 0
 
 
 def _delimiter(path: Path, sample: list[str], wanted: Sequence[str]) -> str:
-    """The one that cuts the most rows into the same number of cells."""
-    agreement, named = {}, False
+    """The one that cuts the most rows into the same number of cells. A header counts double."""
+    agreement, is_headed = {}, False
     for mark in DELIMITERS.values():
-        found = [row for _, row in _sound_rows(sample, mark)]
+        found = [row for _, row in _readable_rows(sample, mark)]
         width = _usual_width(found)
         share = sum(len(row) == width for row in found) / max(len(found), 1)
         has_header = any(map(columns.is_header, found[:5]))
-        agreement[mark] = 0.0 if width < 2 else 2 * share if has_header else share
-        named = named or has_header
+        agreement[mark] = share if width > 1 else 0.0
+        if has_header:
+            agreement[mark] *= 2
+        is_headed = is_headed or has_header
     best, second = sorted(agreement, key=lambda mark: -agreement[mark])[:2]
     # Sentences are full of commas, but seldom hold a tab.
     if agreement["\t"] > 0.8 * agreement[best]:
@@ -236,7 +238,7 @@ def _delimiter(path: Path, sample: list[str], wanted: Sequence[str]) -> str:
     top = [line.strip('" ') for line in sample if line.strip()][:5]
     is_asked_for = len(wanted) == 1 and wanted[0].casefold() in map(str.casefold, top)
     heads_one_column = is_asked_for or columns.called(columns.TEXT, top)
-    if not agreement[best] or (heads_one_column and not named):
+    if not agreement[best] or (heads_one_column and not is_headed):
         return "\t" if ".tsv" in map(str.lower, path.suffixes) else NO_DELIMITER
     if agreement[second] == agreement[best]:
         one, other = (name for name, mark in DELIMITERS.items() if mark in (best, second))
@@ -251,8 +253,9 @@ def _uses_quotes(sample: list[str], mark: str) -> bool:
     """Between tabs or pipes, a quote is text, unless a program has plainly quoted the cells."""
     if mark not in "\t|":
         return True
-    text, opened = "\n".join(sample), rf'(?<![^{mark}\n])"(?:[^"\t]|"")*+'
-    quoted_cell = re.compile(rf'{opened}"(?![^{mark}\n])')
+    text = "\n".join(sample)
+    opened = rf'(?<![^{mark}\n])"(?:[^"\t]|"")*+'  # a quote that starts a cell, and what follows
+    quoted_cell = re.compile(rf'{opened}"(?![^{mark}\n])')  # up to one that ends the cell
     quoted, others = quoted_cell.findall(text), quoted_cell.sub("", text)
     others = re.sub(rf"{opened}\Z", "", others)  # a sample may end in a cell
     needed = any('""' in cell or "\n" in cell or mark in cell for cell in quoted)

@@ -25,7 +25,7 @@ TaskSource = Callable[..., Iterable[Any]] | Iterable[Any]
 
 
 @dataclass(frozen=True)
-class Examples:
+class Drawn:
     seen: list[Pair]
     unseen: list[Pair]
 
@@ -34,9 +34,10 @@ class Examples:
         return hashlib.sha256(repr((self.seen, self.unseen)).encode()).hexdigest()
 
 
-def of_rule(task: Task, wanted: int | None, share: float | None, seed: int) -> Examples:
+def of_rule(task: Task, wanted: int | None, share: float | None, seed: int) -> Drawn:
     total, random = task.count(), Random(seed)
-    share = share or (0.3 if isinstance(task, Modular) and not wanted else None)
+    if isinstance(task, Modular) and not (wanted or share):
+        share = 0.3
     seen, unseen = _sizes(total, wanted, share)
     if total <= 4 * (seen + unseen):
         prompts = [task.nth(number) for number in random.sample(range(total), seen + unseen)]
@@ -45,7 +46,7 @@ def of_rule(task: Task, wanted: int | None, share: float | None, seed: int) -> E
         prompts = list(islice(_distinct(task.draw(random) for _ in count()), seen + unseen))
         random.shuffle(prompts)
     pairs = [(prompt, task.solve(prompt) or "") for prompt in prompts]
-    return Examples(pairs[:seen], pairs[seen:])
+    return Drawn(pairs[:seen], pairs[seen:])
 
 
 def longer_ones(task: Task, wanted: int = 200) -> list[Pair]:
@@ -60,10 +61,11 @@ def longer_ones(task: Task, wanted: int = 200) -> list[Pair]:
 
 def of_own(
     pairs: Iterable[Any], wanted: int | None, share: float | None, seed: int, endless: bool
-) -> Examples:
+) -> Drawn:
     """From a user's file, or from a generator, which may never end."""
     answers: dict[str, str] = {}
-    enough, repeats = (wanted or USUAL) + UNSEEN if endless else MOST + UNSEEN, 0
+    most_seen = (wanted or USUAL) if endless else MOST
+    repeats = 0
     for pair in pairs:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ByhandError(f"A task's example is a (prompt, answer) pair, not {pair!r:.60}.")
@@ -73,12 +75,12 @@ def of_own(
         repeats = repeats + 1 if prompt in answers else 0
         if answers.setdefault(prompt, answer) != answer:
             raise ByhandError(f"{prompt!r} has two answers: {answers[prompt]!r} and {answer!r}.")
-        if len(answers) == enough or (endless and repeats == PATIENCE):
+        if len(answers) == most_seen + UNSEEN or (endless and repeats == PATIENCE):
             break
     found = list(answers.items())
     Random(seed).shuffle(found)
     seen, unseen = _sizes(len(found), wanted, share, usual=MOST)
-    return Examples(found[:seen], found[seen : seen + unseen])
+    return Drawn(found[:seen], found[seen : seen + unseen])
 
 
 def generated(source: TaskSource, seed: int) -> Iterable[Any]:
@@ -125,7 +127,8 @@ def _sizes(
         raise ByhandError(
             f"The limit is {MOST:,} examples, not {seen:,}. Lower --examples or --share."
         )
-    return seen, total - seen if total <= LISTABLE else min(UNSEEN, total - seen)
+    rest = total - seen
+    return seen, (rest if total <= LISTABLE else min(UNSEEN, rest))
 
 
 def _distinct(prompts: Iterable[str]) -> Iterator[str]:

@@ -27,7 +27,9 @@ LAST = re.compile(
     r"(student)?((last|family)(name)?|surname)|nachname|familienname|nomdefamille|apellidos?"
     r"|cognome|achternaam|фамилия|姓"
 )
-IDENTIFIER = re.compile(r"(student|sis)?(id|number)|identifier|.*(user|login|mail).*")
+IDENTIFIERS = [  # what a student with a blank name goes by, the most telling first
+    re.compile(x) for x in ("identifier", ".*(user|login).*", ".*mail.*", "(student)?(id|number)")
+]
 FAMILY_FIRST = re.compile(r"[\u3005\u3040-\u9fff\uac00-\ud7af]+")  # Chinese, Japanese and Korean
 NOT_A_NAME = re.compile(r"[\W\d_]*|\S+@\S+|[A-Za-z]{0,3}\d{3,}")  # numbers, emails and ids
 NOT_A_STUDENT = re.compile(r"\W*|points possible|student, test|test student|total")  # in exports
@@ -105,8 +107,7 @@ def _name_columns(table: Table) -> list[str]:
 
 
 def _names_in(reader: Reader, table: Table, chosen: list[str]) -> Iterator[str]:
-    """A student whose name is blank goes by their identifier, user name or address."""
-    identifiers = _called(IDENTIFIER, table.names)
+    identifiers = [name for kind in IDENTIFIERS for name in _called(kind, table.names)]
     for number, record in islice(table.records, 2 * MOST_STUDENTS):
         cells = {name: " ".join(cell_text(record.get(name)).split()) for name in table.names}
         parts = [cells[name] for name in chosen if cells[name]]
