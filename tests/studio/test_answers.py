@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from cases import dates
 from studio_client import Client
 
 import byhand
@@ -69,3 +70,23 @@ def test_use_and_explore_agree(request, name, text):
     explored = client.explore(text)
     assert used.context == explored.context
     assert used.probabilities[token] == pytest.approx(explored.probabilities[token], abs=1e-4)
+
+
+def test_a_classifier_has_the_same_probabilities_in_use_and_in_explore():
+    rows = [f"{a},{'early' if int(b[:4]) < 1995 else 'late'}\n" for a, b in dates(300)]
+    Path("t.csv").write_text("text,label\n" + "".join(rows))
+    model = byhand.train("t.csv", labels=True, layers=1, width=32, steps=2, progress=False)
+    client, text = Client(model), "3 May 1999"
+    wanted = model.classify(text).probabilities
+    assert client.labels(text) == pytest.approx(wanted)
+    by_id = {model.kind.labels[label]: share for label, share in wanted.items()}
+    assert client.explore(text).probabilities == pytest.approx(by_id, abs=1e-5)
+    # After two steps, other tokens still have much of the whole softmax.
+    assert model.explain(text)["probabilities"][-1, list(by_id)].sum() < 0.9
+
+
+def test_explore_refuses_more_tokens_than_it_can_draw():
+    client = Client(byhand.create(["ab"], context=512, layers=1, width=8))
+    with pytest.raises(byhand.ByhandError, match="256 tokens, not 301"):
+        client.explore("a" * 200, "b" * 100)
+    assert len(client.explore("a" * 200).context) == 201

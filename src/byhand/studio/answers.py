@@ -31,7 +31,7 @@ ANSWERS: dict[str, Callable[[Studio, Any], object]] = {
     "explore/cell": explore.cell,
     "explore/find": explore.find,
     "explore/lens": explore.lens,
-    "explore/votes": explore.votes,
+    "explore/votes": explore.attribution,
     "explore/tables": explore.tables,
     "explore/page": explore.save_page,
     "explore/model": explore.save_model,
@@ -53,7 +53,7 @@ ANSWERS: dict[str, Callable[[Studio, Any], object]] = {
     "use/working": use.working,
     "use/translate": use.translate,
     "use/answer": use.answer,
-    "use/classify": use.label,
+    "use/classify": use.classification,
 }
 
 JsonLines: TypeAlias = Generator[bytes, None, None]
@@ -64,7 +64,8 @@ def answer(studio: Studio, path: str, body: bytes | Path) -> bytes | JsonLines |
 
     A stream does its work as it is read, and closing it cancels the rest.
     """
-    with failures_named():
+    # An edit or a learner's answer may make numbers overflow, which the page then shows.
+    with failures_named(), np.errstate(all="ignore"):
         request = body if isinstance(body, Path) else parse(request_type(path), _decode(body))
         result = ANSWERS[path](studio, request)
         if isinstance(result, Download):

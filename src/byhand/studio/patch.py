@@ -37,7 +37,7 @@ class Example:
 
 
 @dataclass
-class Patching:
+class PatchRequest:
     model: str
     clean: Typed
     corrupted: Typed
@@ -63,7 +63,7 @@ def example(studio: Studio, request: ModelRequest) -> Example:
     return Example()
 
 
-def table(studio: Studio, request: Patching) -> dict[str, object]:
+def table(studio: Studio, request: PatchRequest) -> dict[str, object]:
     """What `byhand patch --json` prints, and what draws it."""
     model, over = studio.models.get(request.model), request.over
     answers = request.right or None, request.wrong or None

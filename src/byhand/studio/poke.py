@@ -34,7 +34,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Training:
     """Optimizer steps on one example."""
 
     text: str
@@ -48,21 +48,22 @@ class Lesson:
 @dataclass(frozen=True)
 class Edit:
     assign: tuple[Assignment, ...] = ()
-    learn: Lesson | None = None
+    learn: Training | None = None
 
 
-Action: TypeAlias = Assignment | Lesson  # a lesson of one step
+Action: TypeAlias = Assignment | Training  # the training is of one step
 
 
 @dataclass
 class Edited:
     model: Model
+    actions: tuple[Action, ...] = ()  # that led to it
     losses: list[float] = field(default_factory=list)  # before each optimizer step
     moments: dict[str, tuple[Array, Array]] = field(default_factory=dict)  # Adam's
     adam_steps: int = 0
 
 
-def actions_of(edits: tuple[Edit, ...]) -> tuple[Action, ...]:
+def _actions_of(edits: tuple[Edit, ...]) -> tuple[Action, ...]:
     if sum(edit.learn.steps for edit in edits if edit.learn) > MOST_STEPS:
         raise ByhandError(f"Poking takes up to {MOST_STEPS:,} steps. For more, use Train.")
     actions: list[Action] = []
@@ -77,22 +78,24 @@ class Editor:
     def __init__(self, model: Model) -> None:
         self.original = Edited(model)
         self.size = 4 * model.weights.size
-        self.kept: list[tuple[tuple[Action, ...], Edited]] = []  # the newest last
+        self.most = min(64, int(KEPT_BYTES / (3 * self.size)))  # with Adam's two moments
+        self.kept: list[Edited] = []  # the newest last
 
-    def after(self, actions: tuple[Action, ...]) -> Edited:
-        earlier = [x for x in self.kept if actions[: len(x[0])] == x[0]]
-        done, edited = max(earlier, key=lambda x: len(x[0]), default=((), self.original))
-        if len(done) == len(actions):
-            return edited
-        del self.kept[: max(0, len(self.kept) - min(64, int(KEPT_BYTES / (3 * self.size))))]
+    def after(self, edits: tuple[Edit, ...]) -> Edited:
+        actions = _actions_of(edits)
+        on_the_way = [x for x in self.kept if actions[: len(x.actions)] == x.actions]
+        last = max(on_the_way, key=lambda x: len(x.actions), default=self.original)
+        if last.actions == actions:
+            return last
+        del self.kept[: max(0, len(self.kept) - self.most)]
         memory.require(self.size, "An edited copy of the model", "Poke a smaller one.")
-        saved = replace(edited.model.saved, weights=edited.model.weights.copy())
+        saved = replace(last.model.saved, weights=last.model.weights.copy())
         saved.weights.widen()
         # One short text is done before the fast engine would have compiled its kernels.
         model = Model(saved, self.original.model.name, "plain")
-        edited = replace(edited, model=model, losses=[*edited.losses], moments={**edited.moments})
-        batches: dict[Lesson, Batch] = {}
-        for action in actions[len(done) :]:
+        edited = Edited(model, actions, [*last.losses], {**last.moments}, last.adam_steps)
+        batches: dict[Training, Batch] = {}
+        for action in actions[len(last.actions) :]:
             if isinstance(action, Assignment):
                 _assign(edited, action)
                 continue
@@ -100,7 +103,7 @@ class Editor:
                 ids = model.tokenizer.checked(action.ids)
                 batches[action], _ = model.kind.to_explain(action.text, action.target, ids)
             _learn(edited, action, batches[action])
-        self.kept.append((actions, edited))
+        self.kept.append(edited)
         return edited
 
 
@@ -115,32 +118,30 @@ def _assign(edited: Edited, assignment: Assignment) -> None:
     if name in weights.frozen:  # copies share it
         weights.frozen[name] = weights.arrays[name] = weights[name].copy()
     matrix = np.atleast_2d(weights[name])
-    for (start, stop), size in zip(
-        (assignment.rows, assignment.columns), matrix.shape, strict=True
-    ):
-        if not start < stop <= size:
-            raise ByhandError(f"{name} is {len(matrix)} × {matrix.shape[1]}: it has no such cells.")
-    matrix[slice(*assignment.rows), slice(*assignment.columns)] = assignment.value
+    (top, bottom), (left, right) = assignment.rows, assignment.columns
+    if not (top < bottom <= len(matrix) and left < right <= matrix.shape[1]):
+        raise ByhandError(f"{name} is {len(matrix)} × {matrix.shape[1]}: it has no such cells.")
+    matrix[top:bottom, left:right] = assignment.value
 
 
-def _learn(edited: Edited, lesson: Lesson, batch: Batch) -> None:
+def _learn(edited: Edited, training: Training, batch: Batch) -> None:
     """The update that Explore works out, with Adam's moments carried from step to step."""
     if not batch.scored:
         raise ByhandError("One token has no next token to learn. Give more text, or a target.")
     weights = edited.model.weights
-    copies = 3 if lesson.optimizer == "adam" else 1
+    copies = 3 if training.optimizer == "adam" else 1
     memory.require(copies * weights.flat.nbytes, "An optimizer step", "Poke a smaller model.")
-    with np.errstate(all="ignore"):
-        loss, gradients = edited.model.gradients(batch)
-        edited.adam_steps += lesson.optimizer == "adam"
-        adam = updates.AdamStep(lesson.lr, 0.9, 0.999, 1e-8, edited.adam_steps, shrink=1, clip=1)
-        for name, gradient in gradients.items():
-            if lesson.optimizer == "sgd":
-                updates.descend(weights[name], gradient, lesson.lr, shrink=1)
-            else:
-                mean, square = edited.moments.get(name, (np.zeros((), np.float32),) * 2)
-                edited.moments[name] = moments = updates.adam_averages(mean, square, gradient, adam)
-                weights[name][...] = updates.adam_move(weights[name], *moments, adam)
+    loss, gradients = edited.model.gradients(batch)
+    edited.adam_steps += training.optimizer == "adam"
+    lr, number = training.lr, edited.adam_steps
+    adam = updates.AdamStep(lr, 0.9, 0.999, updates.EPSILON, number, shrink=1, clip=1)
+    for name, gradient in gradients.items():
+        if training.optimizer == "sgd":
+            updates.descend(weights[name], gradient, lr, shrink=1)
+        else:
+            mean, square = edited.moments.get(name, (np.zeros((), np.float32),) * 2)
+            edited.moments[name] = moments = updates.adam_averages(mean, square, gradient, adam)
+            weights[name][...] = updates.adam_move(weights[name], *moments, adam)
     if not (math.isfinite(loss) and max(weights.flat.max(), -weights.flat.min()) < 1e12):
         raise ByhandError(
             "The weights overflowed, so those steps were not kept. Lower the learning rate."

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from byhand.api.model import Model
-from byhand.data.kinds import AnswerKind
 from byhand.store.generation import GenerationDefaults
 from byhand.studio.models import Listed
 from byhand.studio.state import EmptyRequest, ModelRequest, Studio
@@ -52,11 +50,3 @@ def describe(studio: Studio, request: ModelRequest) -> Description:
         generation=model.saved.generation,
         version=str(opened.version),
     )
-
-
-def sample_inputs(model: Model) -> list[str]:
-    """The validation texts that a translator or a classifier was watched on."""
-    if not (isinstance(model.kind, AnswerKind) and model.saved.snapshots):
-        return []
-    samples = model.saved.snapshots[-1]["samples"]
-    return [text.partition("\n→")[0] for text in samples if "\n→" in text]

@@ -9,7 +9,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from byhand import builtin
 from byhand.api.model import Model
 from byhand.api.trace import Trace
 from byhand.data.kinds import Prompt, TaskKind
@@ -25,7 +24,7 @@ from byhand.generation.generate import continuation
 from byhand.generation.options import GenerateOptions
 from byhand.generation.sampling import Draw
 from byhand.settings import Count, NonNegative, Whole, as_flags, given, narrowed, option, parse
-from byhand.studio.shell import sample_inputs
+from byhand.studio.examples import example_prompts
 from byhand.studio.state import Download, ModelRequest, Studio
 
 MOST_TOKENS, WIDEST_BEAM = 2000, 20
@@ -45,7 +44,7 @@ class Message:
 
 
 @dataclass
-class Writing:
+class WriteRequest:
     model: str
     prompt: str = ""
     messages: list[Message] = field(default_factory=list)  # instead of a prompt
@@ -66,7 +65,7 @@ class Writing:
 
 
 @dataclass
-class Translating:
+class TranslateRequest:
     model: str
     text: str
     beam: Annotated[int, Meta(ge=1, le=WIDEST_BEAM)] = option("", Search.beam)
@@ -74,13 +73,15 @@ class Translating:
 
 
 @dataclass
-class Asking:
+class TextRequest:
     model: str
     text: str
 
 
 @dataclass
-class Begun:
+class Header:
+    """The first item of a stream."""
+
     seed: int | None
     command: str | None
 
@@ -115,16 +116,11 @@ class Labelled:
 def suggestions(studio: Studio, request: ModelRequest) -> Suggestions:
     model = studio.models.get(request.model)
     model.require("decode")
-    if rows := builtin.examples_of(model.saved).rows:
-        # A pair's first side, or a line without its last word.
-        starts = (row[0] if row[1:] else row[0].rsplit(" ", 1)[0] for row in rows)
-        prompts = list(dict.fromkeys(starts))[:6]
-    else:
-        prompts = list(dict.fromkeys(model.kind.draw(Random(), 3))) or sample_inputs(model)
+    prompts = example_prompts(model, Random())
     return Suggestions(prompts, model.tokenizer.pretrained, bool(model.saved.builtin))
 
 
-def write(studio: Studio, request: Writing) -> Iterator[Begun | Token]:
+def write(studio: Studio, request: WriteRequest) -> Iterator[Header | Token]:
     model = studio.models.get(request.model)
     prompt, options = request.prompt_for(model), request.options()
     if options.seed is None and options.temperature != 0:
@@ -132,7 +128,7 @@ def write(studio: Studio, request: Writing) -> Iterator[Begun | Token]:
     texts = [x.content for x in request.messages] or [request.prompt]
     flags = as_flags(replace(options, chat=True) if request.messages else options)
     command = studio.models.command("generate", request.model, texts, flags)
-    yield Begun(options.seed, command if len(texts) == 1 else None)
+    yield Header(options.seed, command if len(texts) == 1 else None)
 
     for n, choice in enumerate(choices.sampled(model, prompt, options)):
         ids = [x.id for x in choice.candidates]
@@ -146,7 +142,7 @@ def write(studio: Studio, request: Writing) -> Iterator[Begun | Token]:
         )
 
 
-def working(studio: Studio, request: Writing) -> Download:
+def working(studio: Studio, request: WriteRequest) -> Download:
     """A page that works out the last token's draw. With its seed, a text comes out the same."""
     model, last = studio.models.get(request.model), deque[Draw](maxlen=1)
     list(continuation(model, request.prompt_for(model), request.options(), last.append))
@@ -154,25 +150,24 @@ def working(studio: Studio, request: Writing) -> Download:
     return Download("draw.html", trace.render(".html"))
 
 
-def translate(studio: Studio, request: Translating) -> Iterator[Begun | Sentence]:
+def translate(studio: Studio, request: TranslateRequest) -> Iterator[Header | Sentence]:
     model, search = studio.models.get(request.model), Search(request.beam, request.length_penalty)
     if not model.kind.searches:
         raise ByhandError("This model is not a translator.")
     model.require("translate")
-    yield Begun(
-        None, studio.models.command("translate", request.model, [request.text], as_flags(request))
-    )
+    command = studio.models.command("translate", request.model, [request.text], as_flags(request))
+    yield Header(None, command)
     for line in request.text.split("\n"):
         for found in choices.translated(model, line, search):
             yield _sentence(model, found)
 
 
-def answer(studio: Studio, request: Asking) -> Iterator[Begun | Sentence]:
+def answer(studio: Studio, request: TextRequest) -> Iterator[Header | Sentence]:
     model, text = studio.models.get(request.model), request.text
     if not isinstance(kind := model.kind, TaskKind):
         raise ByhandError("This model was not trained on a task.")
     found = choices.searched(model, text, kind.start(text), GREEDY)
-    yield Begun(None, studio.models.command("generate", request.model, [text]))
+    yield Header(None, studio.models.command("generate", request.model, [text]))
     yield replace(
         _sentence(model, found),
         spelt=kind.task.spell(text),
@@ -181,9 +176,9 @@ def answer(studio: Studio, request: Asking) -> Iterator[Begun | Sentence]:
     )
 
 
-def label(studio: Studio, request: Asking) -> Iterator[Begun | Labelled]:
+def classification(studio: Studio, request: TextRequest) -> Iterator[Header | Labelled]:
     model, text, notes = studio.models.get(request.model), request.text, list[str]()
-    yield Begun(None, studio.models.command("classify", request.model, [text]))
+    yield Header(None, studio.models.command("classify", request.model, [text]))
     yield Labelled(text, classify(model, [text], notes.append)[0], notes)
 
 

@@ -5,6 +5,7 @@ All of it is found from the recorded steps, so a model may have any sublayers, o
 
 from dataclasses import asdict, dataclass
 from itertools import groupby
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -40,6 +41,21 @@ class Part:
     residual: str | None
 
 
+class Token(TypedDict):
+    id: int
+    token: str
+    chance: NotRequired[float]
+
+
+class Attribution(TypedDict):
+    """What each component of the residual stream adds to logit(token) − logit(rival)."""
+
+    token: Token
+    rival: Token
+    margin: float
+    votes: list[float]
+
+
 def parts(record: Record) -> list[Part]:
     if record.lesson:
         return []
@@ -56,14 +72,6 @@ def _part(steps: list[Step]) -> Part:
 
     states = [x for x in steps if x.kind not in ("parameter", "ids") and "sinusoids" not in x.kind]
     heads, joined = of_kind("attend.weights"), of_kind("attend")
-    later = steps[steps.index(joined[-1]) :] if joined else []
-    mixers = [
-        operand.name
-        for step in later
-        if mixes_heads(step) and joined[-1] in step.operands
-        for operand in step.operands
-        if operand.kind == "parameter" and operand.shape[0] == joined[-1].shape[1]
-    ]
     copies = len(heads) > 1 and all(
         np.array_equal(step.value, same[0].value)
         for same in (of_kind("attend.queries"), of_kind("attend.keys"))
@@ -75,7 +83,7 @@ def _part(steps: list[Step]) -> Part:
         section=steps[0].section.name,
         end=(states or steps)[-1].name,
         heads=[step.name for step in heads],
-        mixers=mixers,
+        mixers=_projections(steps, joined[-1]) if joined else [],
         copies=copies,
         hidden=last(of_kind("route") or [x for x in activations if x.rows is states[-1].rows]),
         norm=last([x for x in of_kind(*NORMS) if x.name in (own, f"{own}.norm")]),
@@ -83,11 +91,16 @@ def _part(steps: list[Step]) -> Part:
     )
 
 
+def _projections(steps: list[Step], heads: Step) -> list[str]:
+    """The weights that the joined heads are multiplied by: one matrix, or with LoRA two."""
+    readers = [step for step in steps if heads in step.operands and mixes_heads(step)]
+    weights = [x for step in readers for x in step.operands if x.kind == "parameter"]
+    return [x.name for x in weights if x.shape[0] == heads.shape[1]]
+
+
 def overview(record: Record, decimals: int) -> Json:
     """What stays the same when a weight is edited."""
-    found = (
-        [candidate._asdict() for candidate in table.translations(record)] if record.search else []
-    )
+    translations = table.translations(record) if record.search else []
     return {
         "model": record.model,
         "text": record.setup.text,
@@ -100,7 +113,7 @@ def overview(record: Record, decimals: int) -> Json:
         "cautions": table.cautions(record),
         "parts": [asdict(part) for part in parts(record)],
         "search": [[candidate._asdict() for candidate in beam] for beam in record.search],
-        "translations": found,
+        "translations": [candidate._asdict() for candidate in translations],
         "words": {
             "legend": table.legend(record),
             "alignment": table.ALIGNMENT,
@@ -132,21 +145,38 @@ def sketches(record: Record, before: Record | None = None) -> Json:
 
 
 def _next(record: Record, before: Record | None) -> list[list[Json]]:
+    """For each position, the bars of the most probable tokens and of the right one."""
     if record.lesson or "probabilities" not in record.steps:
         return []
     output = record["probabilities"]
     scored = "labels" in record.steps
     labels = record["labels"].value if scored else np.full(len(output.rows), IGNORED)
     label = output.columns.labels.__getitem__
-    found = [x["bars"] for x in next_tokens(output.value, output.rows.labels, labels, label)]
+    predictions = next_tokens(_probabilities(record), output.rows.labels, labels, label)
+    found = [prediction["bars"] for prediction in predictions]
+    if record.classes:
+        names = {id: name for name, id in record.classes.items()}
+        bars = [bar for bar in found[record.asking] if bar["id"] in names]
+        found[record.asking] = [bar | {"token": names[bar["id"]]} for bar in bars]
     if before:
-        for bars, old in zip(found, before["probabilities"].value, strict=True):
+        for bars, old in zip(found, _probabilities(before), strict=True):
             for bar in bars:
                 bar["before"] = old[bar["id"]].item()
     return found
 
 
-def voters(record: Record, stream: ResidualStream) -> Json:
+def _probabilities(record: Record) -> Array:
+    """As in `classify`, a classifier's answer is a softmax over its labels alone."""
+    probabilities = record["probabilities"].value
+    if record.classes:
+        ids, row, probabilities = list(record.classes.values()), record.asking, probabilities.copy()
+        logits = record["logits"].value[row, ids]
+        probabilities[row] = 0
+        probabilities[row, ids] = np.exp(logits - np.logaddexp.reduce(logits))
+    return probabilities
+
+
+def components(record: Record, stream: ResidualStream) -> Json:
     return {
         "voters": [
             [x.step.name, x.columns.start, x.columns.stop, x.step.section.name, x.head]
@@ -157,35 +187,32 @@ def voters(record: Record, stream: ResidualStream) -> Json:
     }
 
 
-def lenses(record: Record, positions: range) -> list[list[list[Json]]]:
+def logit_lens(record: Record, positions: range) -> list[list[list[Token]]]:
     """For each position, and each layer: the most probable tokens."""
-    label = record["logits"].columns.labels
+    labels = record["logits"].columns.labels
     layers = lens(record, Transformer(record.config), slice(positions.start, positions.stop))
-    return [
-        [
-            [
-                {"id": id, "token": label[id], "chance": layer[n, id].item()}
-                for id in most_probable(layer[n], LENS_TOKENS)
-            ]
-            for layer in layers.values()
-        ]
-        for n in range(len(positions))
-    ]
+
+    def likeliest(row: Array) -> list[Token]:
+        ids = most_probable(row, LENS_TOKENS)
+        return [Token(id=id, token=labels[id], chance=row[id].item()) for id in ids]
+
+    return [[likeliest(layer[n]) for layer in layers.values()] for n in range(len(positions))]
 
 
-def tally(record: Record, stream: ResidualStream, position: int, token: int | None = None) -> Json:
-    """The votes for a token, by default the predicted one, over the most probable other token."""
-    logits = record["logits"]
-    row = logits.value[position]
+def attribution(
+    record: Record, stream: ResidualStream, position: int, token: int | None = None
+) -> Attribution:
+    """For a token, by default the predicted one, over the most probable other token."""
+    row, labels = record["logits"].value[position], record["logits"].columns.labels
     best = most_probable(row, 2)
     token = best[0] if token is None else token
     rival = best[-1] if token == best[0] else best[0]
-    return {
-        "token": {"id": token, "token": logits.columns.labels[token]},
-        "rival": {"id": rival, "token": logits.columns.labels[rival]},
-        "margin": (row[token] - row[rival]).item(),
-        "votes": attributions(stream, position, token, rival).tolist(),
-    }
+    return Attribution(
+        token=Token(id=token, token=labels[token]),
+        rival=Token(id=rival, token=labels[rival]),
+        margin=(row[token] - row[rival]).item(),
+        votes=attributions(stream, position, token, rival).tolist(),
+    )
 
 
 def tables(record: Record) -> Json:

@@ -3,9 +3,9 @@
 import base64
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cache
-from typing import TypeAlias
+from typing import NamedTuple, NotRequired, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -22,17 +22,40 @@ from byhand.explain.trace.formula import (
     nodes_in,
     recorded,
 )
-from byhand.explain.trace.step import Axis, Record, Step
+from byhand.explain.trace.step import Axis, Record, Section, Step
 
-Json: TypeAlias = dict[str, object]
+Json: TypeAlias = dict[str, object]  # written in one place, and read only by the page
 
 FEW_LABELS = 2048  # an axis this short sends all its labels at once, and a longer one as needed
 TERMS = 9  # of a long sum: its eight largest, and the rest as one
 MOST_TERMS_AT_ONCE = 1 << 22  # held in memory while the largest are found
 
 
-def packed(array: Array, kind: str = "<f8") -> Json:
-    """Whole numbers as a list, and others as bytes: exact, and no longer than nine digits."""
+class Packed(TypedDict):
+    """An array. Whole numbers are a list, and others are bytes, which are short and exact."""
+
+    shape: tuple[int, ...]
+    values: NotRequired[list[int]]
+    type: NotRequired[str]  # such as f8
+    bytes: NotRequired[str]  # in base64
+
+
+class StepEntry(NamedTuple):
+    """A step in the catalogue. Its numbers, apart from the head, are indices of the other lists."""
+
+    name: str
+    kind: str
+    section: int
+    head: int | None
+    about: int
+    is_given: bool
+    is_whole: bool
+    rows: int
+    columns: int
+    vocabulary: int | None
+
+
+def packed(array: Array, kind: str = "<f8") -> Packed:
     if array.dtype.kind in "ib":
         return {"shape": array.shape, "values": array.astype(int).ravel().tolist()}
     with np.errstate(over="ignore"):
@@ -46,41 +69,38 @@ class Packer:
     def __init__(self, record: Record, whole: Collection[Step] = ()) -> None:
         """Formulas need not carry the values of operands that the page has `whole`."""
         self.record, self.whole = record, whole
-        axes = (x for step in record.steps.values() for x in _axes_of(step) if x is not None)
-        self.axes = {axis: number for number, axis in enumerate(dict.fromkeys(axes))}
+        self.axes: dict[Axis, int] = {}  # each one's index in the catalogue
+        for step in record.steps.values():
+            for axis in (step.rows, step.columns, step.vocabulary):
+                if axis is not None:
+                    self.axes.setdefault(axis, len(self.axes))
         self.needed: defaultdict[Axis, set[int]] = defaultdict(set)
 
-    def catalogue(self, steps: Iterable[Step]) -> Json:
-        """What there is to look at, with no numbers. Steps refer to the other lists by index."""
-        sections: dict[str, int] = {}
-        described, abouts, listed = [], dict[str, int](), []
-        for step in steps:
-            section = step.section
-            if section.name not in sections:
-                sections[section.name] = len(sections)
-                scope = section.scope
-                place = {"stack": scope.stack, "layer": scope.layer, "sublayer": scope.sublayer}
-                named = {"name": section.name, "title": section.title, "phase": section.phase}
-                described.append(named if section.phase == "update" else named | place)
-            about = abouts.setdefault(step.about, len(abouts))
-            axes = [None if axis is None else self.axes[axis] for axis in _axes_of(step)]
-            flags = step.source is None, step.is_whole
-            listed.append(
-                [step.name, step.kind, sections[section.name], step.head, about, *flags, *axes]
+    def catalogue(self, steps: Collection[Step]) -> Json:
+        """What there is to look at, with no numbers."""
+        sections = {step.section.name: step.section for step in steps}
+        section_numbers = {name: number for number, name in enumerate(sections)}
+        abouts: dict[str, int] = {}
+        entries = [
+            StepEntry(
+                name=step.name,
+                kind=step.kind,
+                section=section_numbers[step.section.name],
+                head=step.head,
+                about=abouts.setdefault(step.about, len(abouts)),
+                is_given=step.source is None,
+                is_whole=step.is_whole,
+                rows=self.axes[step.rows],
+                columns=self.axes[step.columns],
+                vocabulary=None if step.vocabulary is None else self.axes[step.vocabulary],
             )
-        axes_described = [
-            {
-                "size": len(axis),
-                "tokens": axis.tokens,
-                "labels": None if axis.is_numbered or len(axis) > FEW_LABELS else list(axis.labels),
-            }
-            for axis in self.axes
+            for step in steps
         ]
         return {
-            "steps": listed,
-            "sections": described,
+            "steps": entries,
+            "sections": list(map(_section, sections.values())),
             "abouts": list(abouts),
-            "axes": axes_described,
+            "axes": list(map(_axis, self.axes)),
         }
 
     def labels(self) -> dict[int, dict[int, str]]:
@@ -139,7 +159,7 @@ class Packer:
             case Cell(step, rows, columns):
                 self.need(step.rows, rows)
                 self.need(step.columns, columns)
-                cell = {"step": step.name, "rows": packed(rows), "columns": packed(columns)}
+                cell: Json = {"step": step.name, "rows": packed(rows), "columns": packed(columns)}
                 if step not in self.whole:
                     cell["values"] = packed(recorded(formula) * 1.0)
                 return cell
@@ -151,5 +171,14 @@ class Packer:
                 return {"fold": function, "term": self.formula(term), "counts": packed(counts)}
 
 
-def _axes_of(step: Step) -> tuple[Axis, Axis, Axis | None]:
-    return step.rows, step.columns, step.vocabulary
+def _section(section: Section) -> Json:
+    named: Json = {"name": section.name, "title": section.title, "phase": section.phase}
+    if section.phase == "update":
+        return named
+    scope = section.scope
+    return named | {"stack": scope.stack, "layer": scope.layer, "sublayer": scope.sublayer}
+
+
+def _axis(axis: Axis) -> Json:
+    labels = None if axis.is_numbered or len(axis) > FEW_LABELS else list(axis.labels)
+    return {"size": len(axis), "tokens": axis.tokens, "labels": labels}

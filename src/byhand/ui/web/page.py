@@ -12,7 +12,7 @@ from byhand.explain.trace.attribution import residual_stream
 from byhand.explain.trace.chain import chain_of
 from byhand.explain.trace.step import Record
 from byhand.explain.trace.weights import fingerprint, hold
-from byhand.ui.web.overview import lenses, overview, sketches, tables, tally, voters
+from byhand.ui.web.overview import attribution, components, logit_lens, overview, sketches, tables
 from byhand.ui.web.packing import Json, Packer
 from byhand.ui.web.templates import saved_page
 
@@ -52,7 +52,7 @@ def page(
         **overview(record, selection.decimals),
         **packer.catalogue(record.values()),
         **({} if recomputes else sketches(record)),
-        **_reasons(record, recomputes),
+        **_interpretation(record, recomputes),
         "contents": contents,
         "labels": packer.labels(),
         "tables": None if record.lesson else tables(record),
@@ -107,18 +107,18 @@ def _with_predictions(shown: Shown, side: int) -> Shown:
     return Shown(step, rows, np.union1d(shown.columns, np.ravel(likely)))
 
 
-def _reasons(record: Record, recomputes: bool) -> Json:
-    """The lens and the votes or, for a page that recomputes, what it needs to find them."""
+def _interpretation(record: Record, recomputes: bool) -> Json:
+    """The logit lens and attribution, or what a page that recomputes needs to find them."""
     if record.lesson or "logits" not in record.steps:
         return {}
     stream = residual_stream(record)
     if recomputes:
-        return voters(record, stream)
+        return components(record, stream)
     rows = range(len(record["logits"].rows))
     first = max(0, min(rows[record.asking], len(rows) - POSITIONS))
     positions = rows[first : first + POSITIONS]
     return {
-        **voters(record, stream),
-        "lenses": dict(zip(positions, lenses(record, positions), strict=True)),
-        "tallies": {position: tally(record, stream, position) for position in positions},
+        **components(record, stream),
+        "lenses": dict(zip(positions, logit_lens(record, positions), strict=True)),
+        "tallies": {n: attribution(record, stream, n) for n in positions},
     }
