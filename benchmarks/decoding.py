@@ -149,7 +149,7 @@ def peer_command(python, peer, path, precision):
 
 
 def request(model, prompts, tokens):
-    encoded = model.tokenizer.backend.encode_batch(prompts)
+    encoded = model.tokenizer.vocabulary.backend.encode_batch(prompts)
     return json.dumps([[x.ids for x in encoded], [x.tokens for x in encoded], tokens])
 
 

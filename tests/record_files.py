@@ -11,7 +11,7 @@ from byhand.data import vocabulary
 from byhand.data.chat import unmarked
 from byhand.data.corpus import END
 from byhand.data.reading import ReadOptions, read_corpus
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.tokenizer import Framing, Tokenizer
 
 FORMATS = ["csv", "tsv", "jsonl", "ndjson", "json", "xlsx", "parquet"]
 TEMPLATE = "{% for x in messages %}<{{ x.role }}>{{ x.content }}{% endfor %}"
@@ -47,7 +47,7 @@ def read(path, kind=None, tokenizer=None, used=(), **options):
 
 def model(chat=TEMPLATE):
     backend = vocabulary.byte_pairs(["text"], 259)
-    return {"kind": "text", "tokenizer": Tokenizer(backend, pretrained=True, chat=chat)}
+    return {"kind": "text", "tokenizer": Tokenizer(backend, Framing(pretrained=True, chat=chat))}
 
 
 def said(role, content):

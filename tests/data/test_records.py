@@ -9,7 +9,7 @@ from record_files import ASKED, FORMATS, REPLY, SYSTEM, model, read, said, save
 
 from byhand.data import objects, tables, vocabulary
 from byhand.data.corpus import pairs_in
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.tokenizer import Framing, Tokenizer
 from byhand.errors import ByhandError
 
 THINGS = ["kite", "oar", "café", "drum", "map", "bell", "rope", "key"]
@@ -121,7 +121,7 @@ def test_a_model_without_a_template_gets_the_plain_one():
 
 def test_a_model_of_lines_spells_conversations_as_it_will_once_it_is_tuned():
     path, backend = save([{"messages": [ASKED, REPLY]}]), vocabulary.byte_pairs(["text"], 259)
-    before, after = Tokenizer(backend, lines=True), Tokenizer(backend).with_chat()
+    before, after = Tokenizer(backend, Framing(lines=True)), Tokenizer(backend).with_chat()
     assert read(path, "lines", before)[1] == read(path, "text", after)[1]
 
 

@@ -12,7 +12,7 @@ from byhand.data.corpus import END
 from byhand.data.datasets.text import LinesDataset, TextDataset
 from byhand.data.reading import ReadOptions, read_corpus
 from byhand.data.split import Split
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.tokenizer import Framing, Tokenizer
 
 
 def corpus_of(text, lines=False):
@@ -21,7 +21,7 @@ def corpus_of(text, lines=False):
 
 
 def letters(text, lines=False):
-    return Tokenizer(vocabulary.characters([text]), lines)
+    return Tokenizer(vocabulary.characters([text]), Framing(lines=lines))
 
 
 @given(st.lists(st.sampled_from(["word ", "\n", "  ", "東京" * 90, "🙂", "x" * 300]), max_size=60))

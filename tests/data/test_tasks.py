@@ -12,7 +12,7 @@ from byhand.data.kinds import kind_of
 from byhand.data.streams import ShuffledStream
 from byhand.data.tasks import examples
 from byhand.data.tasks.rules import KINDS, Arithmetic
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.tokenizer import Framing, Tokenizer
 
 FORMATS = ["plain", "reversed", "padded", "padded-reversed"]
 ORACLES = {
@@ -77,7 +77,7 @@ def test_unseen_sums_include_short_operands_and_longer_ones_are_longer():
 @pytest.mark.parametrize("encoder", [False, True])
 def test_only_answers_are_scored_and_a_pass_takes_each_example_once(encoder):
     pairs = [(f"{n}+1=", str(n + 1)) for n in range(5, 15)]
-    tokenizer = Tokenizer(vocabulary.characters(["0123456789+="]), lines=True)
+    tokenizer = Tokenizer(vocabulary.characters(["0123456789+="]), Framing(lines=True))
     encoded = Encoded(
         kind_of(tokenizer, task=Arithmetic("addition", 2), has_encoder=encoder), pairs
     )

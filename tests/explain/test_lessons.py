@@ -64,7 +64,7 @@ def test_the_commonest_pair_is_the_one_that_the_library_merges(seed, pairs):
     rng = random.Random(seed)
     text = "".join(rng.choices("aab  cé", k=60))
     trace = pairs.lesson("bpe", text, learn=8)
-    backend = vocabulary.byte_pairs([text], vocabulary.BYTES + 8)
+    backend = vocabulary.byte_pairs([text], vocabulary.BYTES + 8).backend
     document = json.loads(backend.to_str())
     assert trace["result.tokens"].ravel().tolist() == backend.encode(text).ids
     merges = document["model"]["merges"]

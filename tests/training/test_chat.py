@@ -11,7 +11,7 @@ from byhand.data import vocabulary
 from byhand.data.chat import Chat
 from byhand.data.datasets import open_dataset
 from byhand.data.kinds import kind_of
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.tokenizer import Framing, Tokenizer
 from byhand.errors import ByhandError
 from byhand.options import TrainOptions
 from byhand.training.loop import Observer
@@ -41,7 +41,7 @@ def colours(path, count=240):
 
 def dataset_of(path, template, backend=None):
     backend = backend or vocabulary.byte_pairs(["user assistant Hello there Fine"] * 2, 290)
-    tokenizer = Tokenizer(backend, pretrained=True, chat=template)
+    tokenizer = Tokenizer(backend, Framing(pretrained=True, chat=template))
     dataset = open_dataset(TrainOptions(data=[path]), print, model=kind_of(tokenizer))
     dataset.encode(dataset.adapt_tokenizer(tokenizer, print), 0)
     return dataset
@@ -64,7 +64,7 @@ def test_only_the_replies_and_their_ends_are_labels(tmp_path, template, learned,
     assert len(batch.inputs.sequences) == 2  # so neither attends to the other
     length = batch.inputs.sequences.lengths[0]
     labels = batch.labels[:length]
-    shown = tokenizer.backend.decode(labels[labels != IGNORED].tolist(), False)
+    shown = tokenizer.vocabulary.decode(labels[labels != IGNORED].tolist(), keep_special=True)
     # A token may hold the space before it.
     assert shown.replace(" ", "") == learned.replace(" ", "")
     assert (labels == tokenizer.end).sum() == (1 if template == ENDLESS else 2)

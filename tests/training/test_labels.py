@@ -8,7 +8,7 @@ import pytest
 
 import byhand
 from byhand.data import labels, vocabulary
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.tokenizer import Framing, Tokenizer
 from byhand.errors import ByhandError
 from byhand.evaluation.confusion import confusion
 from byhand.training.loop import Observer
@@ -156,6 +156,6 @@ def test_a_classifier_takes_new_labels_or_goes_back_to_text(run, tmp_path):
 def test_a_pretrained_model_lends_each_label_a_token_of_its_own():
     backend = vocabulary.byte_pairs([" card lost fee"] * 3, 300)
     names = ["card_lost", "card fee", "card", "Card!", "+", "-"]
-    tokenizer = labels.with_labels(Tokenizer(backend, pretrained=True), names)
+    tokenizer = labels.with_labels(Tokenizer(backend, Framing(pretrained=True)), names)
     assert len(tokenizer) == backend.get_vocab_size() and len(set(tokenizer.labels.values())) == 6
     assert [tokenizer.label(tokenizer.labels[x]) for x in names[:3]] == [" lost", " fee", " card"]

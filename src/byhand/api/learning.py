@@ -1,7 +1,7 @@
 """The pieces of a training loop of your own: a new model, batches, gradients and an optimizer."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -11,7 +11,7 @@ from byhand.api.blocks import BlockOrFile, checked_block
 from byhand.api.model import Model
 from byhand.arrays import Array, sum_of_squares
 from byhand.data import vocabulary
-from byhand.data.tokenizer import Tokenizer, clean
+from byhand.data.tokenizer import Framing, Tokenizer, Vocabulary, clean
 from byhand.engines.loading import load_engine
 from byhand.errors import ByhandError
 from byhand.model.config import Config
@@ -41,14 +41,14 @@ def create(
     if unknown := architecture.keys() - {spec.name for spec in fields(Config)}:
         raise ByhandError(f"An architecture has no setting called {min(unknown)}.")
     size = options.vocabulary or 1024
-    makers = {
+    makers: dict[str, Callable[[], Vocabulary]] = {
         "char": lambda: vocabulary.characters(cleaned),
         "word": lambda: vocabulary.common_words(cleaned, size),
         "bpe": lambda: vocabulary.byte_pairs(cleaned, size),
     }
     if tokenizer not in makers:
         raise ByhandError(f"tokenizer must be {' or '.join(makers)}, not {tokenizer!r}.")
-    tokens, own = Tokenizer(makers[tokenizer](), lines=True), checked_block(block)
+    tokens, own = Tokenizer(makers[tokenizer](), Framing(lines=True)), checked_block(block)
     return Model(small_model(options, tokens, own, width=64, heads=4, context=64), "new")
 
 

@@ -332,7 +332,7 @@ class Model(Predictor):
             "name": self.name,
             "parameters": self.saved.weights.size,
             "architecture": asdict(self.config),
-            "tokenizer": {"kind": self.tokenizer.kind, **self.tokenizer.framing},
+            "tokenizer": {"kind": self.tokenizer.kind, **self.tokenizer.framing.to_json()},
             "task": self.saved.task and asdict(self.saved.task),
             "shapes": {name: list(array.shape) for name, array in self.saved.weights.items()},
             "training": self.saved.training,

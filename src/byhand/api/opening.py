@@ -17,7 +17,6 @@ from byhand.model.size import count_parameters
 from byhand.model.transformer import Block
 from byhand.runtime import memory
 from byhand.store import folder as store
-from byhand.store.huggingface import fetching, reading
 from byhand.store.model_file import SUFFIXES
 from byhand.store.tensors import as_weights
 from byhand.ui.text import note
@@ -52,6 +51,8 @@ def open_model(name: str, block: type[Block], keep: Keep | None = None) -> store
         saved = file.saved(block=block, notify=note)
         return saved if file.is_builtin else replace(saved, origin=folder.absolute())
     if not os.path.exists(folder):  # noqa: PTH110 (any length)
+        from byhand.store.huggingface import fetching
+
         if name in builtin.TEMPLATES:
             raise ByhandError(f"{name} is a template. First run: byhand new {name} --out my.toml")
         if not fetching.is_hub_id(name):
@@ -66,11 +67,13 @@ def open_model(name: str, block: type[Block], keep: Keep | None = None) -> store
             f"{name} is a file. A model is a whole folder, or a .toml, .xlsx or .ods file "
             "from byhand new; GGUF cannot be loaded."
         )
-    if not reading.is_foreign(folder):
+    if not store.holds_foreign_model(folder):
         saved = store.load(folder, block, lambda base: open_model(base, block), keep or as_weights)
     elif block is not Block:
         raise ByhandError(f"{name} has a stock architecture, so it takes no block of your own.")
     else:
+        from byhand.store.huggingface import reading
+
         _check_foreign(folder, bool(keep))
         saved = reading.load(folder, keep)
     return replace(saved, origin=folder.absolute())
@@ -80,7 +83,7 @@ def file_named(name: str, templates: bool = False) -> ModelFile | None:
     """A built-in, or the user's model file. A model folder comes first, whatever it is called."""
     path = Path(name).expanduser()
     if name in builtin.BUILTINS or (templates and name in builtin.TEMPLATES):
-        is_folder = store.holds_model(path) or reading.is_foreign(path)
+        is_folder = store.holds_model(path) or store.holds_foreign_model(path)
         return None if is_folder else builtin.model_file(name)
     if path.suffix.lower() not in SUFFIXES or os.path.isdir(path):  # noqa: PTH112 (any length)
         return None
@@ -90,6 +93,8 @@ def file_named(name: str, templates: bool = False) -> ModelFile | None:
 
 
 def _check_foreign(folder: Path, int8: bool) -> None:
+    from byhand.store.huggingface import reading
+
     count = count_parameters(reading.architecture(folder)[1])
     if int8:
         memory.require(count, "The model", "Choose a smaller one.")

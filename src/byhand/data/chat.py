@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NoReturn
 
-from byhand.data.tokenizer import BREAK, Tokenizer
+from byhand.data.tokenizer import BREAK, END_OF_TEXT, Tokenizer
 from byhand.errors import ByhandError
 
 Messages = Sequence[Mapping[str, str]]  # each has a role (system, user or assistant) and content
@@ -97,8 +97,8 @@ class Chat:
         )
         jinja.filters["tojson"] = lambda x, **options: json.dumps(x, ensure_ascii=False, **options)
         tokens = {
-            "bos_token": self.tokenizer.framing["start"],
-            "eos_token": self.tokenizer.framing["end"],
+            "bos_token": self.tokenizer.framing.start,
+            "eos_token": self.tokenizer.framing.end,
         }
         functions = {"raise_exception": _refuse, "strftime_now": datetime.now().strftime}
         # A `generation` block only marks the assistant's words.
@@ -124,8 +124,8 @@ def parts_of(marked: str, tokenizer: Tokenizer) -> list[str]:
 
     If the template puts none there, the last reply gets one. Plain text is learned whole.
     """
-    end = tokenizer.framing["end"]
-    ends = "|".join(map(re.escape, [end, *tokenizer.framing.get("other_ends", ())]))
+    end = tokenizer.framing.end or END_OF_TEXT
+    ends = "|".join(map(re.escape, [end, *tokenizer.framing.other_ends]))
     before, *turns = marked.split(REPLY)
     if not turns:
         return ["", marked + end]

@@ -8,7 +8,6 @@ import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
 from random import Random
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -245,18 +244,11 @@ class ChatKind(TextKind):
     def conversation(self, marked: str, unknown: Unknown = None) -> Example:
         """From `Chat.marked`. The model reads all of it, and learns only the replies."""
         tokenizer, parts = self.tokenizer, parts_of(marked, self.tokenizer)
-        if tokenizer.kind == "bpe":  # a token may span two parts, and belongs to the one it ends in
-            encoded = tokenizer.with_special_tokens.encode("".join(parts), add_special_tokens=False)
-            stops = [stop for _, stop in encoded.offsets]
-            owners = np.searchsorted(list(accumulate(map(len, parts))), stops).tolist()
-            numbered = list(zip(owners, encoded.ids, strict=True))
-        else:
-            missing = Counter[str]() if unknown is None else unknown
-            rows = tokenizer.encode_marked(parts, missing)
-            if unknown is None and missing:
-                raise ByhandError(tokenizer.describe(missing))
-            numbered = [(part, id) for part, ids in enumerate(rows) for id in ids]
-        ids = [id if part % 2 else ~id for part, id in numbered]
+        missing = Counter[str]() if unknown is None else unknown
+        rows = tokenizer.vocabulary.encode_parts(parts, missing)
+        if unknown is None and missing:
+            raise ByhandError(tokenizer.describe(missing))
+        ids = [id if part % 2 else ~id for part, row in enumerate(rows) for id in row]
         return Example(ids if parts[0] else [~tokenizer.start, *ids])
 
 

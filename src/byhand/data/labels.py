@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import TypeVar
 
-import tokenizers
-
 from byhand.data.columns import is_prose
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError
@@ -47,10 +45,10 @@ def with_labels(tokenizer: Tokenizer, labels: Sequence[str]) -> Tokenizer:
         raise ByhandError(f"A classifier has 2 to {MOST_LABELS:,} labels, not {len(labels):,}.")
     if tokenizer.pretrained:
         return tokenizer.reframed(labels=_borrowed(tokenizer, labels), lines=False, chat=None)
-    backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
-    backend.add_special_tokens(tokens := [f"<label:{label}>" for label in labels])
-    ids = dict(zip(labels, map(backend.token_to_id, tokens), strict=True))
-    return Tokenizer(backend, **tokenizer.framing).reframed(labels=ids, lines=False, chat=None)
+    tokens = {label: f"<label:{label}>" for label in labels}
+    vocabulary = tokenizer.vocabulary.with_special(list(tokens.values()))
+    ids = {label: vocabulary.ids[token] for label, token in tokens.items()}
+    return Tokenizer(vocabulary, tokenizer.framing).reframed(labels=ids, lines=False, chat=None)
 
 
 def _borrowed(tokenizer: Tokenizer, labels: Sequence[str]) -> dict[str, int]:

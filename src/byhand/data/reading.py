@@ -16,7 +16,7 @@ from byhand.data.files import STDIN
 from byhand.data.folders import files_in
 from byhand.data.records import Convert, Reader
 from byhand.data.tables import Record, Table
-from byhand.data.tokenizer import BREAK, END_OF_TEXT, Tokenizer
+from byhand.data.tokenizer import BREAK, END_OF_TEXT, Framing, Tokenizer
 from byhand.errors import ByhandError, Notify
 from byhand.options import FileOptions
 
@@ -113,7 +113,9 @@ class _CorpusReader:
         if self.tokenizer and self.tokenizer.lines:  # conversations are framed as running text
             self.tokenizer = self.tokenizer.reframed(lines=False)
         # A new model's tokenizer will have the special tokens that an empty one has.
-        self.chat = Chat(self.tokenizer or Tokenizer(vocabulary.characters([]), start=END_OF_TEXT))
+        self.chat = Chat(
+            self.tokenizer or Tokenizer(vocabulary.characters([]), Framing(start=END_OF_TEXT))
+        )
         self.has_template = bool(Chat.of(self.tokenizer))
         self.possible = _possible_kinds(options, kind, bool(self.tokenizer))
         self.takes_prompts = bool(self.tokenizer) or kind == "chat"  # as conversations, not pairs
@@ -387,7 +389,7 @@ class _CorpusReader:
     def plain(self, text: str) -> str:
         """For a pretrained model, a line that is only its end token ends a document."""
         if self.tokenizer and self.tokenizer.pretrained:
-            ends = [self.tokenizer.framing["end"], *self.tokenizer.framing["other_ends"]]
+            ends = [self.tokenizer.vocabulary.tokens[id] for id in self.tokenizer.ends]
             text = re.sub(rf"(?m)^({'|'.join(map(re.escape, ends))})[ \t]*(\n|\Z)", END, text)
         return self.chat.guarded(unmarked(text)) if self.has_template else text
 

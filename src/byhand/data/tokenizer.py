@@ -1,20 +1,17 @@
-"""Text to token ids and back. The `tokenizers` library does the work."""
-
-from __future__ import annotations
+"""Text to token ids and back: a vocabulary, and the tokens that frame a text."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
-from typing import Any
-
-import tokenizers
-from tokenizers import decoders, models, normalizers
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, Literal, Protocol
 
 from byhand.errors import ByhandError
 
 PAD, BEGIN, END_OF_TEXT, UNKNOWN = "<pad>", "<bos>", "<eos>", "<unk>"
+SPECIAL = (PAD, BEGIN, END_OF_TEXT)
 FEW_WORDS = 30  # a vocabulary of no more is listed when a text does not fit it
 BREAK = "\ufdd0"  # inside a special token's spelling, keeps it text. A Unicode noncharacter
 
@@ -27,94 +24,110 @@ PLAIN_CHAT = (
     "{% if add_generation_prompt %}Assistant:\n{% endif %}"
 )
 
+TokenKind = Literal["bpe", "char", "word"]
+
+
+class Vocabulary(Protocol):
+    """The tokens, and how a text is cut into them: a `ClosedVocabulary`, or `Subwords`."""
+
+    @property
+    def kind(self) -> TokenKind: ...
+
+    @property
+    def tokens(self) -> Sequence[str]:
+        """In the order of their ids."""
+
+    @property
+    def ids(self) -> Mapping[str, int]: ...
+
+    @property
+    def special(self) -> frozenset[str]:
+        """The tokens that no text gives, such as <eos>."""
+
+    def encode(self, texts: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
+        """Unknown pieces are counted. They become <unk> if there is one, or are left out."""
+
+    def encode_marked(self, texts: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
+        """Here, text that spells a special token is that token, unless it has a BREAK in it."""
+
+    def encode_parts(self, parts: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
+        """One marked text, given in parts. A token belongs to the part in which it ends."""
+
+    def decode(self, ids: Sequence[int], keep_special: bool = False) -> str: ...
+
+    def decoder_after(self, earlier: Sequence[int]) -> Callable[[int], str]:
+        """A function from each further id to the text that it adds: whole characters only."""
+
+    def label(self, id: int) -> str:
+        """One token, as text to show."""
+
+    def with_special(self, tokens: Sequence[str]) -> "Vocabulary":
+        """With these tokens as special ones. Those that are new come last."""
+
+    def to_json(self) -> str:
+        """The content of tokenizer.json, in the format of the `tokenizers` library."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Framing:
+    """What goes around a text. A model folder's config.json has it as "tokens"."""
+
+    # With `lines`, every example is `start` … `end`. In running text, `end` separates documents,
+    # and `start` stands in for what came before. A model file may leave either out.
+    lines: bool = False
+    start: str | None = BEGIN
+    end: str | None = END_OF_TEXT
+    pretrained: bool = False  # it was made elsewhere, and gets text exactly as it was typed
+    other_ends: tuple[str, ...] = ()
+    chat: str | None = None  # a chat template
+    opens: bool = False  # running text too begins with `start`
+    by_sentence: bool | None = None  # whether a translator's sources were single sentences
+    grows: bool = False  # it gains the words of any text that it is trained on
+    labels: dict[str, int] | None = None  # a classifier's, each with the id of its token
+
+    def to_json(self) -> dict[str, Any]:
+        """Without the defaults that say nothing about such a model."""
+        always = ["lines", "start", "end"]
+        if self.pretrained:
+            always += ["other_ends", "chat", "opens"]
+        values = asdict(self)
+        return {key: x for key, x in values.items() if key in always or x != getattr(Framing, key)}
+
 
 class Tokenizer:
-    """A vocabulary, and the tokens that frame a text.
+    def __init__(self, vocabulary: Vocabulary, framing: Framing | None = None) -> None:
+        self.vocabulary, self.framing = vocabulary, framing or Framing()
+        if framing is True:  # type: ignore[comparison-overlap]
+            self.framing = Framing(lines=True)
+        self.kind, self.ids, self.special = vocabulary.kind, vocabulary.ids, vocabulary.special
+        framing = self.framing
+        self.lines, self.pretrained, self.chat = framing.lines, framing.pretrained, framing.chat
+        self.labels = framing.labels or {}
+        self.opens = (framing.opens or framing.lines) and framing.start is not None
+        # A token that the vocabulary lacks has the id −1.
+        self.start, self.end = (self.ids.get(x or "", -1) for x in (framing.start, framing.end))
+        self.closing = [] if framing.end is None else [self.end]
+        self.ends = [self.end, *(self.ids[token] for token in framing.other_ends)]
 
-    With `lines`, every example is `start` … `end`. In running text, `end` separates documents, and
-    `start` stands in for what came before the text.
-
-    A `pretrained` tokenizer was made elsewhere, and gets text exactly as it was typed. It may have
-    `other_ends`. If it `opens`, running text too begins with `start`. `chat` is a chat template.
-    `by_sentence` says whether a translator's sources were single sentences, where that is known.
-    A vocabulary that was written by hand may lack `start` or `end`, whose id is then −1, and it
-    `grows` by the words of any text that it is trained on. A classifier has `labels`, each with the
-    id of the token that stands for it.
-    """
-
-    def __init__(
-        self,
-        backend: tokenizers.Tokenizer,
-        lines: bool = False,
-        start: str | None = BEGIN,
-        end: str | None = END_OF_TEXT,
-        pretrained: bool = False,
-        other_ends: Sequence[str] = (),
-        chat: str | None = None,
-        opens: bool = False,
-        by_sentence: bool | None = None,
-        grows: bool = False,
-        labels: Mapping[str, int] | None = None,
-    ) -> None:
-        backend = with_literal_special_tokens(backend)
-        self.backend, self.lines, self.grows = backend, bool(lines), bool(grows)
-        self.opens = bool(opens or lines) and start is not None
-        self.pretrained, self.chat, self.by_sentence = pretrained, chat, by_sentence
-        backend.encode_special_tokens = True  # text that spells <eos> stays text
-        self.framing: dict[str, Any] = {"lines": lines, "start": start, "end": end}
-        if pretrained:
-            self.framing |= {
-                "pretrained": True,
-                "other_ends": other_ends,
-                "chat": chat,
-                "opens": opens,
-            }
-        optional: dict[str, Any] = {
-            "chat": chat,
-            "by_sentence": by_sentence,
-            "grows": grows or None,
-        }
-        self.labels = dict(labels or {})
-        optional |= {"labels": self.labels or None}
-        self.framing |= {name: value for name, value in optional.items() if value is not None}
-        self.ids: dict[str, int] = backend.get_vocab()
-        self.start, self.end = self.ids.get(start or "", -1), self.ids.get(end or "", -1)
-        self.closing = [] if end is None else [self.end]
-        self.ends = [self.end, *(self.ids[token] for token in other_ends)]
-        added = backend.get_added_tokens_decoder().values()
-        self.special = {token.content for token in added if token.special}
-        self.kind = "char" if isinstance(backend.decoder, decoders.Fuse) else "bpe"
-        if isinstance(backend.model, models.WordLevel):
-            self.kind = "word"
-
-    @classmethod
-    def checked_against(
-        cls, backend: tokenizers.Tokenizer, framing: dict[str, Any], size: int
-    ) -> Tokenizer:
-        """A tokenizer from a file, for a model with so many tokens."""
-        tokenizer = cls(backend, **framing)
-        if len(tokenizer) != size or sorted(tokenizer.ids.values()) != list(range(size)):
-            raise ByhandError(f"It has {len(tokenizer):,} tokens, and the model has {size:,}.")
-        named = (tokenizer.framing[key] for key in ("start", "end") if framing)
-        if any(token is not None and token not in tokenizer.ids for token in named):
+    def checked_against(self, size: int) -> "Tokenizer":
+        """Itself, if it came from a file and suits a model with so many tokens."""
+        if sorted(self.ids.values()) != list(range(size)):
+            raise ByhandError(f"It has {len(self):,} tokens, and the model has {size:,}.")
+        if any(x is not None and x not in self.ids for x in (self.framing.start, self.framing.end)):
             raise ByhandError("It lacks the start or end token that config.json names.")
-        if len(set(tokenizer.labels.values()) & set(range(size))) < len(tokenizer.labels):
+        if len(set(self.labels.values()) & set(range(size))) < len(self.labels):
             raise ByhandError("It lacks a token for each label that config.json names.")
-        return tokenizer
+        return self
 
-    def reframed(self, **changes: Any) -> Tokenizer:
-        """The same vocabulary, with some of the framing changed."""
-        return Tokenizer(self.backend, **(self.framing | changes))
+    def reframed(self, **changes: Any) -> "Tokenizer":
+        """The same vocabulary, with some fields of the framing changed."""
+        return Tokenizer(self.vocabulary, replace(self.framing, **changes))
 
-    def with_chat(self) -> Tokenizer:
+    def with_chat(self) -> "Tokenizer":
         """With its own chat template or, if it has none, the plain one."""
         if self.chat:
             return self
         return self.reframed(chat="{{ bos_token }}" + PLAIN_CHAT if self.opens else PLAIN_CHAT)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.backend.encode_special_tokens = True  # the library does not copy this
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -123,82 +136,31 @@ class Tokenizer:
         """The ids of a text. It refuses what a closed vocabulary does not have."""
         unknown: Counter[str] = Counter()
         (ids,) = self.encode_all([self.cleaned(text)], unknown)
-        if unknown:
-            remedy = "list it among the tokens" if self.grows else "use a bpe tokenizer"
-            words = sorted(self.ids.keys() - self.special, key=self.ids.__getitem__)
-            known = (
-                f" It knows: {' '.join(words)}"
-                if self.kind == "word" and len(words) <= FEW_WORDS
-                else ""
-            )
-            raise ByhandError(f"{self.describe(unknown)} Leave that out, or {remedy}.{known}")
-        return ids
+        if not unknown:
+            return ids
+        remedy = "list it among the tokens" if self.framing.grows else "use a bpe tokenizer"
+        message = f"{self.describe(unknown)} Leave that out, or {remedy}."
+        words = [token for token in self.vocabulary.tokens if token not in self.special]
+        if self.kind == "word" and len(words) <= FEW_WORDS:
+            message += f" It knows: {' '.join(words)}"
+        raise ByhandError(message)
 
     def cleaned(self, text: str) -> str:
         tidy = clean(text)
         return text if self.pretrained else tidy
 
     def encode_all(self, texts: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
-        """Unknown pieces are counted. They become <unk> if there is one, or are left out."""
-        if self.kind == "bpe":
-            return _ids_of(self.backend, texts)
-        rows = _ids_of(self.with_unknown, texts)
-        missing, stand_in = len(self), self.ids.get(UNKNOWN)
-        for index, ids in enumerate(rows):
-            if missing in ids:
-                text = texts[index]
-                spans = zip(ids, self.with_unknown.encode(text).offsets, strict=True)
-                unknown.update(text[start:stop] for id, (start, stop) in spans if id == missing)
-                replaced = (stand_in if id == missing else id for id in ids)
-                rows[index] = [id for id in replaced if id is not None]
-        return rows
-
-    @cached_property
-    def with_unknown(self) -> tokenizers.Tokenizer:
-        """A closed vocabulary without its special tokens, and with one more id for the unknown."""
-        ordinary = {token: id for token, id in self.ids.items() if token not in self.special}
-        ordinary["\0"] = len(self)
-        if self.kind == "word":
-            backend = tokenizers.Tokenizer(models.WordLevel(ordinary, unk_token="\0"))
-            backend.pre_tokenizer = self.backend.pre_tokenizer
-        else:
-            backend = tokenizers.Tokenizer(models.BPE(ordinary, [], unk_token="\0"))
-        if self.backend.normalizer:
-            backend.normalizer = self.backend.normalizer
-        return backend
+        """Unknown pieces are counted, and not refused."""
+        return self.vocabulary.encode(texts, unknown)
 
     def encode_marked(
         self, texts: Sequence[str], unknown: Counter[str] | None = None
     ) -> list[list[int]]:
-        """Here, text that spells a special token is that token, unless it has a BREAK in it."""
-        if self.kind == "bpe":
-            return _ids_of(self.with_special_tokens, texts)
-        rows = []
-        for text in texts:
-            parts = self.special_pattern.split(text)  # text, token, text, …
-            plain = [part.replace(BREAK, "") for part in parts[::2]]
-            ids, *rest = self.encode_all(plain, Counter() if unknown is None else unknown)
-            for token, following in zip(parts[1::2], rest, strict=True):
-                ids += [self.ids[token], *following]
-            rows.append(ids)
-        return rows
+        return self.vocabulary.encode_marked(texts, Counter() if unknown is None else unknown)
 
-    @cached_property
+    @property
     def special_pattern(self) -> re.Pattern[str]:
-        longest_first = sorted(self.special, key=len, reverse=True)
-        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-
-    @cached_property
-    def with_special_tokens(self) -> tokenizers.Tokenizer:
-        """It finds special tokens first, and then drops each BREAK from the text between them."""
-        backend = tokenizers.Tokenizer(self.backend.model)  # shared: a copy takes tens of MB
-        backend.pre_tokenizer = self.backend.pre_tokenizer
-        backend.post_processor = self.backend.post_processor  # which may trim the offsets
-        own = [self.backend.normalizer] if self.backend.normalizer is not None else []
-        backend.normalizer = normalizers.Sequence([normalizers.Replace(BREAK, ""), *own])
-        added = sorted(self.backend.get_added_tokens_decoder().items())
-        backend.add_tokens([_literal(token) if token.special else token for _, token in added])
-        return backend
+        return pattern_of(self.special)
 
     def describe(self, unknown: Counter[str]) -> str:
         named = ", ".join(repr(piece) for piece, _ in unknown.most_common(5))
@@ -211,8 +173,7 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of some ids, without special tokens."""
-        text: str = self.backend.decode(self.checked(ids))
-        return text
+        return self.vocabulary.decode(self.checked(ids))
 
     def checked(self, ids: Iterable[int]) -> list[int]:
         given = list(ids)
@@ -227,55 +188,23 @@ class Tokenizer:
         return numbers
 
     def decoder_after(self, earlier: Sequence[int]) -> Callable[[int], str]:
-        """A function from each further id to the text that it adds: whole characters only."""
-        stream = decoders.DecodeStream(skip_special_tokens=True)
+        return self.vocabulary.decoder_after(earlier)
 
-        def step(id: int) -> str:
-            nonlocal stream
-            try:
-                return stream.step(self.backend, id) or ""
-            except Exception:  # bytes that are no character have spoilt text already given
-                stream = decoders.DecodeStream(skip_special_tokens=True)
-                return "\ufffd" + (stream.step(self.backend, id) or "")
-
-        # A few ids tell the spacing, and finish a character. They must begin with a whole one.
-        tails = [list(earlier[-count:]) for count in range(8, 12)]
-        for id in min(tails, key=lambda ids: self.backend.decode(ids).count("\ufffd")):
-            step(id)
-        return step
+    def label(self, id: int) -> str:
+        return self.vocabulary.label(id)
 
     @cached_property
     def begins_with_space(self) -> list[bool]:
         """For each token. SentencePiece writes a space as ▁, and byte-level BPE as Ġ."""
         space = "▁" if "▁" in self.ids else "Ġ"
-        tokens = map(self.backend.id_to_token, range(len(self)))
-        return [self.kind == "bpe" and token.startswith(space) for token in tokens]
-
-    def label(self, id: int) -> str:
-        """One token, as text to show."""
-        token: str = self.backend.id_to_token(id)
-        bytewise = isinstance(self.backend.decoder, decoders.ByteLevel)
-        return self.backend.decode([id]) if bytewise and token not in self.special else token
+        return [self.kind == "bpe" and token.startswith(space) for token in self.vocabulary.tokens]
 
 
-def with_literal_special_tokens(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
-    """SentencePiece's normalizer turns a "normalized" </s> into ▁</s>, which templates lack."""
-    added = backend.get_added_tokens_decoder().values()
-    normalized = [token for token in added if token.special and token.normalized]
-    if not normalized or backend.normalizer is None:
-        return backend
-    backend.add_special_tokens(list(map(_literal, normalized)))
-    return tokenizers.Tokenizer.from_str(backend.to_str())  # which forgets the older spellings
-
-
-def _literal(token: tokenizers.AddedToken) -> tokenizers.AddedToken:
-    return tokenizers.AddedToken(**token.__getstate__() | {"normalized": False})
-
-
-def _ids_of(backend: tokenizers.Tokenizer, texts: Sequence[str]) -> list[list[int]]:
-    """In chunks, because the library's results take far more memory than the ids."""
-    chunks = (texts[first : first + 2000] for first in range(0, len(texts), 2000))
-    return [row.ids for chunk in chunks for row in backend.encode_batch_fast(chunk, False, False)]
+@lru_cache(maxsize=16)
+def pattern_of(tokens: frozenset[str]) -> re.Pattern[str]:
+    """Finds any of the tokens, the longest first."""
+    alternatives = "|".join(map(re.escape, sorted(tokens, key=len, reverse=True)))
+    return re.compile(f"({alternatives or '(?!)'})")
 
 
 def clean(text: str) -> str:

@@ -66,7 +66,7 @@ class Translator:
         """The line in the units that the model was trained on."""
         if not (line := clean(line).strip().replace("\n", " ")):
             return []
-        parts, by_sentence = sentences.split(line), self.model.tokenizer.by_sentence
+        parts, by_sentence = sentences.split(line), self.model.tokenizer.framing.by_sentence
         if by_sentence is None and len(parts) > 1:  # training left no record, so go by the line
             by_sentence = sentences.are_sentences(parts)
         return parts if by_sentence else [line]

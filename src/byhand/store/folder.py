@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import tokenizers
 
 from byhand.arrays import Array, Keep, Weights
+from byhand.data import vocabulary
 from byhand.data.examples import Examples
 from byhand.data.kinds import Kind, kind_of
 from byhand.data.tasks.rules import KINDS, Task
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.tokenizer import Framing, Tokenizer
 from byhand.errors import ByhandError
 from byhand.model import lora
 from byhand.model.config import Config
@@ -110,7 +110,7 @@ def save(
     description = {
         "format_version": FORMAT_VERSION,
         "architecture": asdict(saved.config),
-        "tokens": saved.tokenizer.framing,
+        "tokens": saved.tokenizer.framing.to_json(),
         "task": saved.task and asdict(saved.task),
         **({"generation": given(saved.generation)} if given(saved.generation) else {}),
         "block": saved.block.__name__,
@@ -123,13 +123,13 @@ def save(
     files: atomic.Files = {
         CONFIG: json_bytes(description),
         ADAPTER if saved.base else WEIGHTS: partial(tensors.write, weights),
-        TOKENIZER: saved.tokenizer.backend.to_str().encode(),
+        TOKENIZER: saved.tokenizer.vocabulary.to_json().encode(),
         METRICS: _jsonl(saved.metrics),
     }
     if saved.snapshots:
         files[SNAPSHOTS] = _jsonl(saved.snapshots)
     if saved.source_tokenizer:
-        files[SOURCE_TOKENIZER] = saved.source_tokenizer.backend.to_str().encode()
+        files[SOURCE_TOKENIZER] = saved.source_tokenizer.vocabulary.to_json().encode()
     if resume:
         files[RESUME] = partial(tensors.write, resume)
     atomic.write_all(folder, files, FILES)
@@ -169,6 +169,14 @@ def holds_model(folder: Path) -> bool:
     """Whether byhand wrote the folder's config.json."""
     try:
         return {"format_version", "architecture"} <= _parse(folder, CONFIG, _keys)
+    except ByhandError:
+        return False
+
+
+def holds_foreign_model(folder: Path) -> bool:
+    """Whether the folder's config.json is in the format of `transformers`."""
+    try:
+        return "model_type" in _parse(folder, CONFIG, _keys)
     except ByhandError:
         return False
 
@@ -259,7 +267,9 @@ def _load(folder: Path, block: type[Block], open_base: Opener, keep: Keep) -> Sa
     saved = SavedModel(config, weights, tokenizer, training=training, task=task, block=block)
     saved.examples, saved.base = _parse(folder, CONFIG, _examples), base
     if size := config.source_vocabulary:
-        saved.source_tokenizer = _parse(folder, SOURCE_TOKENIZER, lambda x: _tokenizer(x, size, {}))
+        saved.source_tokenizer = _parse(
+            folder, SOURCE_TOKENIZER, lambda x: _tokenizer(x, size, Framing(start=None, end=None))
+        )
     saved.generation = _parse(folder, CONFIG, _generation)
     saved.metrics = _parse(folder, METRICS, partial(_rows, "step"), optional=True)
     saved.snapshots = _parse(folder, SNAPSHOTS, partial(_rows, "number"), optional=True)
@@ -280,7 +290,7 @@ def _keys(content: bytes) -> set[str]:
     return set(json.loads(content))
 
 
-def _description(content: bytes, block: type[Block]) -> tuple[Config, Json, Task | None, Json]:
+def _description(content: bytes, block: type[Block]) -> tuple[Config, Framing, Task | None, Json]:
     description = json.loads(content)
     version = description.get("format_version")
     if type(version) is not int or version < 1:
@@ -307,7 +317,7 @@ def _description(content: bytes, block: type[Block]) -> tuple[Config, Json, Task
     _check_block(description, block)
     config, task = parse(Config, description["architecture"]), description["task"]
     task = task and parse(KINDS[task["name"]], task)
-    return config, dict(description["tokens"]), task, dict(description["training"])
+    return config, parse(Framing, description["tokens"]), task, dict(description["training"])
 
 
 def _generation(content: bytes) -> GenerationDefaults:
@@ -319,8 +329,8 @@ def _examples(content: bytes) -> Examples | None:
     return parse(Examples, examples) if examples else None
 
 
-def _tokenizer(content: bytes, size: int, framing: dict[str, Any]) -> Tokenizer:
-    return Tokenizer.checked_against(tokenizers.Tokenizer.from_buffer(content), framing, size)
+def _tokenizer(content: bytes, size: int, framing: Framing) -> Tokenizer:
+    return Tokenizer(vocabulary.from_json(content.decode()), framing).checked_against(size)
 
 
 def _weights(path: Path, config: Config, block: type[Block], keep: Keep) -> Weights:

@@ -126,7 +126,7 @@ def _add_tokenizer(writer: Any, tokenizer: Tokenizer) -> None:
         raise ByhandError(
             f"llama.cpp has no counterpart of --tokenizer {tokenizer.kind}. It needs bpe."
         )
-    description = json.loads(tokenizer.backend.to_str())
+    description = json.loads(tokenizer.vocabulary.to_json())
     splitter = description["pre_tokenizer"] or {"type": None}
     stages = splitter.get("pretokenizers", [splitter])
     name = SPLITTERS.get(tuple(stage["type"] for stage in stages))
@@ -135,7 +135,7 @@ def _add_tokenizer(writer: Any, tokenizer: Tokenizer) -> None:
             "byhand cannot describe this model's tokenizer to llama.cpp. Use --format hf, and "
             "then llama.cpp's convert_hf_to_gguf.py."
         )
-    tokens = sorted(tokenizer.ids, key=tokenizer.ids.__getitem__)
+    tokens = list(tokenizer.vocabulary.tokens)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(name)
     writer.add_token_list(tokens)

@@ -60,7 +60,7 @@ def build_run(
         if isinstance(dataset, SizedDataset):
             tokenizer = model.tokenizer
             if record.data.format_version == 1 and tokenizer.chat:
-                tokenizer = Format1Tokenizer(tokenizer.backend, **tokenizer.framing)
+                tokenizer = Format1Tokenizer(tokenizer.vocabulary, tokenizer.framing)
             dataset.encode(tokenizer, record.config.seed)
     else:
         model, dataset, record = _planned(options, model, block, source, notify)

@@ -17,7 +17,7 @@ def stock(tmp_path):
     """Save a random model with `transformers` itself. Returns its folder."""
 
     def save(kind, dtype=torch.float32, shard="1GB", backend=None, tokens=None, **settings):
-        backend = backend or vocabulary.byte_pairs([story(50)], 300)
+        backend = backend or vocabulary.byte_pairs([story(50)], 300).backend
         settings = (SMALL_GPT2 if kind == "gpt2" else SMALL) | settings
         if kind == "gpt_neox":
             del settings["num_key_value_heads"]

@@ -125,7 +125,8 @@ def test_only_an_earlier_export_is_replaced(trained, cli, refused):
             "files": [out]
         }
     Path("notes.gguf").write_text("mine")
-    for out in ("notes.gguf", trained):
+    byhand.load(trained).save("copy")
+    for out in ("notes.gguf", "copy"):
         assert "would be lost" in refused("export", trained, out, "--overwrite")
     assert "not part of a byhand model" in refused(
         "train", "tinyllm", "--out", "out", "--overwrite"

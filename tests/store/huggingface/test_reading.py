@@ -16,7 +16,8 @@ from huggingface_hub import constants
 
 import byhand
 from byhand.data.chat import Chat
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.subwords import Subwords
+from byhand.data.tokenizer import Framing, Tokenizer
 from byhand.ui.text import printable
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 32}
@@ -237,7 +238,7 @@ def test_characters_that_are_spelt_in_bytes_stream_whole():
     backend = tokenizers.Tokenizer(model)
     steps = [tokenizers.decoders.ByteFallback(), tokenizers.decoders.Fuse()]
     backend.decoder = tokenizers.decoders.Sequence(steps)
-    tokenizer = Tokenizer(backend, pretrained=True)
+    tokenizer = Tokenizer(Subwords(backend), Framing(pretrained=True))
     for prompt in ("a鬱鬱鬱", "a😀😀\n", "鬱" * 9):
         step = tokenizer.decoder_after(tokenizer.encode(prompt))
         assert "".join(map(step, tokenizer.encode("a猫"))) == "a猫"

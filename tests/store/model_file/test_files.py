@@ -22,7 +22,7 @@ def assert_same(found, expected):
     assert found.config == expected.config
     for ours, theirs in zip(found.weights.values(), expected.weights.values(), strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-14)
-    assert found.tokenizer.backend.to_str() == expected.tokenizer.backend.to_str()
+    assert found.tokenizer.vocabulary.to_json() == expected.tokenizer.vocabulary.to_json()
 
 
 def edited(template, old, new):
@@ -71,7 +71,7 @@ def test_a_trained_run_gives_the_same_output_from_its_file(kind, book):
         assert np.array_equal(
             model.explain(text, target)["logits"], run.explain(text, target)["logits"]
         )
-        assert model.tokenizer.backend.to_str() == run.tokenizer.backend.to_str()
+        assert model.tokenizer.vocabulary.to_json() == run.tokenizer.vocabulary.to_json()
         assert ("tokenizer = [" in Path("m.toml").read_text("utf-8")) == (kind == "bpe")
 
 

@@ -83,9 +83,8 @@ class ChatDataset(LinesDataset):
         first = examples_in(map(self.corpus.piece, range(min(self.corpus.pieces, 50))))
         kind = ChatKind(self.tokenizer)
         rows = (np.array(kind.conversation(x, Counter()).ids) for x in first[:PREVIEW_EXAMPLES])
-        texts = self.tokenizer.backend.decode_batch(
-            [np.maximum(ids, ~ids).tolist() for ids in rows], skip_special_tokens=False
-        )
+        decode = self.tokenizer.vocabulary.decode
+        texts = [decode(np.maximum(ids, ~ids).tolist(), keep_special=True) for ids in rows]
         return [text[:PREVIEW_CHARACTERS] for text in texts]
 
 

@@ -117,7 +117,7 @@ class NoisyStream(ShardStream):
     def __init__(self, dataset: LabelsDataset, context: int, size: int) -> None:
         super().__init__(dataset.shards, lambda shard, _: np.empty(0), size, dataset.seed)
         self.tokenizer, self.context = dataset.tokenizer, context
-        ids, model = self.tokenizer.ids, json.loads(self.tokenizer.backend.to_str())["model"]
+        ids, model = self.tokenizer.ids, json.loads(self.tokenizer.vocabulary.to_json())["model"]
         self.halves = np.full((len(ids), 2), -1, np.int32)  # that each token was merged from
         for left, right in model.get("merges", ()):
             self.halves[ids[left + right]] = ids[left], ids[right]

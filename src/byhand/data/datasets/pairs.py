@@ -144,9 +144,8 @@ class PairsDataset(LinesDataset):
     def preview(self) -> list[str]:
         pairs = pairs_in(map(self.corpus.piece, range(min(self.corpus.pieces, 50))))
         rows = (self.tokenizer.encode_all(pair, Counter()) for pair in pairs[:PREVIEW_EXAMPLES])
-        decoded = (
-            self.tokenizer.backend.decode_batch(ids, skip_special_tokens=False) for ids in rows
-        )
+        decode = self.tokenizer.vocabulary.decode
+        decoded = ([decode(ids, keep_special=True) for ids in pair] for pair in rows)
         return [f"{source.strip()} → {target.strip()}" for source, target in decoded]
 
     @classmethod

@@ -23,7 +23,7 @@ from byhand.data.streams import ShuffledStream, Stream
 from byhand.data.tasks import examples
 from byhand.data.tasks.examples import Pair, TaskSource
 from byhand.data.tasks.rules import Modular, Task, task_named
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.tokenizer import SPECIAL, Framing, Tokenizer
 from byhand.errors import ByhandError, Notify
 from byhand.options import TrainOptions
 from byhand.settings import overridden, refuse_given
@@ -103,10 +103,10 @@ class TaskDataset(SizedDataset):
         task = self.task
         if isinstance(task, Modular):
             numbers = map(str, range(task.size))
-            return Tokenizer(vocabulary.words([*vocabulary.SPECIAL, "=", *numbers]), lines=True)
+            return Tokenizer(vocabulary.words([*SPECIAL, "=", *numbers]), Framing(lines=True))
         pairs = [*self.seen, *self.unseen] if task.name == "own" else self.unseen[:1]
         texts = [task.spell(prompt) + task.spell_answer(answer) for prompt, answer in pairs]
-        return Tokenizer(vocabulary.characters([*texts, task.symbols]), lines=True)
+        return Tokenizer(vocabulary.characters([*texts, task.symbols]), Framing(lines=True))
 
     def encode(self, tokenizer: Tokenizer, seed: int) -> None:
         self.tokenizer, self.seed = tokenizer, seed

@@ -24,7 +24,7 @@ from byhand.data.datasets.base import (
 from byhand.data.kinds import TextKind
 from byhand.data.split import Split
 from byhand.data.streams import Shards, ShardStream, Stream
-from byhand.data.tokenizer import UNKNOWN, Tokenizer
+from byhand.data.tokenizer import UNKNOWN, Tokenizer, Vocabulary
 from byhand.errors import ByhandError, Notify
 from byhand.options import TASK_OPTIONS, TrainOptions
 from byhand.settings import refuse_given
@@ -77,18 +77,19 @@ class TextDataset(SizedDataset):
 
     def new_tokenizer(self, options: TrainOptions) -> Tokenizer:
         kind, size = options.tokenizer or "bpe", options.vocabulary or 0
+        chosen: Vocabulary
         if kind == "bpe":
             texts = self.sample(256 * size * self.reading_speed)
-            backend = vocabulary.byte_pairs(texts, size, sentences=self.heuristics.encoder)
+            chosen = vocabulary.byte_pairs(texts, size, sentences=self.heuristics.encoder)
         elif kind == "word":
-            backend = vocabulary.common_words(self.sample(4 << 20), size)
+            chosen = vocabulary.common_words(self.sample(4 << 20), size)
         elif kind == "char":
-            backend = vocabulary.characters(self.alphabet())
+            chosen = vocabulary.characters(self.alphabet())
         elif Path(kind).expanduser().is_file():
-            backend = vocabulary.from_file(Path(kind).expanduser(), options.encoding or "utf-8")
+            chosen = vocabulary.from_file(Path(kind).expanduser(), options.encoding or "utf-8")
         else:
             raise ByhandError(f"--tokenizer must be bpe, char, word or a vocab.txt, not {kind}.")
-        return vocabulary.framed(backend, self.separate, self.corpus.documents)
+        return vocabulary.framed(chosen, self.separate, self.corpus.documents)
 
     def bpe_size(self, work: float) -> int:
         """More tokens put more text into each step, but each needs enough examples."""
@@ -110,16 +111,15 @@ class TextDataset(SizedDataset):
     def adapt_tokenizer(self, tokenizer: Tokenizer, notify: Notify) -> Tokenizer:
         if tokenizer.pretrained:
             return tokenizer.reframed(lines=self.separate, labels=None)
-        if tokenizer.grows:
+        if tokenizer.framing.grows:
             grown = vocabulary.grown(tokenizer, self.split.all_text(), notify, framing=True)
             return grown.reframed(lines=self.separate, labels=None)
-        backend = tokenizer.backend
+        chosen = tokenizer.vocabulary
         if tokenizer.kind == "char":
-            known = sorted(tokenizer.ids, key=tokenizer.ids.__getitem__)
-            backend = vocabulary.characters(self.alphabet(), known)
-            if added := backend.get_vocab_size() - len(tokenizer):
+            chosen = vocabulary.characters(self.alphabet(), chosen.tokens)
+            if added := len(chosen.ids) - len(tokenizer):
                 notify(f"Added {added:,} new characters to the vocabulary.")
-        framed = vocabulary.framed(backend, self.separate, self.corpus.documents)
+        framed = vocabulary.framed(chosen, self.separate, self.corpus.documents)
         return framed.reframed(chat=tokenizer.chat)
 
     @classmethod
@@ -230,7 +230,7 @@ class TextDataset(SizedDataset):
         start = "".join(map(self.corpus.piece, range(min(self.corpus.pieces, 50))))
         parts = [part[:PREVIEW_CHARACTERS] for part in start.split(END) if part]
         rows = _encode(parts[:PREVIEW_EXAMPLES], self.tokenizer, Counter())
-        return [self.tokenizer.backend.decode(ids, skip_special_tokens=False) for ids in rows]
+        return [self.tokenizer.vocabulary.decode(ids, keep_special=True) for ids in rows]
 
     @classmethod
     def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:

@@ -14,6 +14,7 @@ import tokenizers
 from tokenizers import decoders
 
 from byhand.data import vocabulary
+from byhand.data.subwords import Subwords
 from byhand.errors import ByhandError
 from byhand.explain.lessons.notes import Heading, Notes, tokens, words
 from byhand.explain.lessons.options import BpeOptions
@@ -38,9 +39,9 @@ BYTE_OF = {chr(byte): byte for byte in PRINTABLE} | {
 class Merges:
     """What a tokenizer of the library holds, laid open."""
 
-    def __init__(self, backend: tokenizers.Tokenizer) -> None:
-        self.backend, self.ids = backend, backend.get_vocab()
-        model = json.loads(backend.to_str())["model"]
+    def __init__(self, subwords: Subwords) -> None:
+        self.backend, self.ids = subwords.backend, subwords.ids
+        model = json.loads(subwords.to_json())["model"]
         self.ranks: dict[Pair, int] = {(a, b): n for n, (a, b) in enumerate(model["merges"], 1)}
         self.keeps_known_words = bool(model.get("ignore_merges"))
 
@@ -89,9 +90,8 @@ def merged(word: Word, pair: Pair) -> Word:
 def work_out(notes: Notes, options: BpeOptions) -> Heading:
     tokenizer = notes.model.tokenizer
     text = tokenizer.cleaned(EXAMPLE if options.text is None else options.text)
-    has_merges = tokenizer.kind == "bpe" and isinstance(
-        tokenizer.backend.model, tokenizers.models.BPE
-    )
+    own = tokenizer.vocabulary if isinstance(tokenizer.vocabulary, Subwords) else None
+    has_merges = own and isinstance(own.backend.model, tokenizers.models.BPE)
     learns = bool(options.learn) or not has_merges
     if not 0 < len(text) <= (longest := LONGEST_CORPUS if learns else LONGEST_CUT):
         raise ByhandError(f"This lesson takes 1 to {longest:,} characters, not {len(text):,}.")
@@ -100,7 +100,6 @@ def work_out(notes: Notes, options: BpeOptions) -> Heading:
         merges = Merges(
             vocabulary.byte_pairs([text], vocabulary.BYTES + (options.learn or LEARNED))
         )
-        merges.backend.encode_special_tokens = True  # as in every model's tokenizer
         if not merges.ranks:
             reason = "" if has_merges else f"{notes.model.name} has no merges of its own. "
             raise ByhandError(
@@ -118,7 +117,8 @@ def work_out(notes: Notes, options: BpeOptions) -> Heading:
         if len(merges.ranks) < (options.learn or LEARNED):
             introduction.append(f"After merge {len(merges.ranks)}, no pair occurs twice.")
     else:
-        merges = Merges(tokenizer.backend)
+        assert own
+        merges = Merges(own)
         cut = _cut(notes, merges, merges.words(text))
         introduction.append(
             f"The tokenizer has {len(merges.ranks):,} merges, ranked in the order in which they "

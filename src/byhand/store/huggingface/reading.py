@@ -1,6 +1,7 @@
 """Open a folder in the format of `transformers`. No code in it is run, and no pickle is read."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,13 @@ import tokenizers
 from tokenizers import AddedToken, decoders, pre_tokenizers
 
 from byhand.arrays import Keep
-from byhand.data.tokenizer import Tokenizer, with_literal_special_tokens
+from byhand.data import vocabulary
+from byhand.data.subwords import Subwords, with_literal_special_tokens
+from byhand.data.tokenizer import Framing, Tokenizer
 from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.transformer import Transformer
+from byhand.settings import parse
 from byhand.store.folder import CONFIG, TOKENIZER, WEIGHTS, SavedModel, blaming, check_size
 from byhand.store.generation import GenerationDefaults
 from byhand.store.huggingface.arrays import read_weights
@@ -21,13 +25,6 @@ from byhand.store.huggingface.settings import Json, config_from
 INDEX, TEMPLATE = f"{WEIGHTS}.index.json", "chat_template.jinja"
 GENERATION, TOKENIZER_CONFIG = "generation_config.json", "tokenizer_config.json"
 SMALL_FILES = (CONFIG, GENERATION, INDEX, TEMPLATE, TOKENIZER, TOKENIZER_CONFIG)
-
-
-def is_foreign(folder: Path) -> bool:
-    try:
-        return "model_type" in _json(folder, CONFIG)
-    except ByhandError:
-        return False
 
 
 def is_bfloat16(folder: Path) -> bool:
@@ -87,12 +84,14 @@ def _tokenizer(folder: Path, config: Config) -> Tokenizer:
         raise ByhandError(f"It has {size:,} tokens, and the model has {config.vocabulary:,}.")
     # Some models round their embedding up, with rows that no token has.
     backend.add_special_tokens([f"<|row {id}|>" for id in range(size, config.vocabulary)])
-    framing, own = _framing(folder, settings, backend, config), settings.get("byhand", {})
+    framing = parse(Framing, _framing(folder, settings, backend, config))
+    if "byhand" not in settings:
+        return Tokenizer(Subwords(backend), framing).checked_against(config.vocabulary)
     # What byhand exported is read as it was, unless it has been given other tokens since.
-    exported = {"end": own.get("end"), "other_ends": [], "chat": own.get("chat")}
-    unchanged = all(framing[name] == value for name, value in exported.items())
-    framing = own if unchanged else framing | {"lines": own.get("lines", framing["lines"])}
-    return Tokenizer.checked_against(backend, framing, config.vocabulary)
+    own = parse(Framing, settings["byhand"])
+    if (framing.end, framing.other_ends, framing.chat) != (own.end, (), own.chat):
+        own = replace(framing, lines=own.lines)
+    return Tokenizer(vocabulary.from_json(backend.to_str()), own).checked_against(config.vocabulary)
 
 
 def _follow_llama_tokenizer(backend: tokenizers.Tokenizer, settings: Json) -> None:

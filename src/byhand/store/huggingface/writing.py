@@ -79,7 +79,7 @@ def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
     if translates:
         ids |= {"decoder_start_token_id": tokenizer.start, "forced_eos_token_id": None}
     settings = settings_for(kind, saved.config) | ids
-    settings |= {"dtype": "float32", "byhand": tokenizer.framing}
+    settings |= {"dtype": "float32", "byhand": tokenizer.framing.to_json()}
     arrays = their_arrays(FAMILIES[kind], saved.config.heads, saved.weights)
 
     advice = saved.generation.for_transformers()
@@ -120,7 +120,7 @@ def _checksum(folder: Path, settings: Json) -> str:
 
 def _standing_alone(tokenizer: Tokenizer, translates: bool) -> tokenizers.Tokenizer:
     """A tokenizer that does by itself what byhand does around it."""
-    backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
+    backend = tokenizers.Tokenizer.from_str(tokenizer.vocabulary.to_json())
     if not tokenizer.pretrained and not backend.normalizer:
         cleaning = [normalizers.Replace("\r\n", "\n"), normalizers.NFC()]
         backend.normalizer = normalizers.Sequence(cleaning)
@@ -133,7 +133,7 @@ def _standing_alone(tokenizer: Tokenizer, translates: bool) -> tokenizers.Tokeni
 
 
 def _tokenizer_settings(saved: SavedModel, pad: int) -> Json:
-    tokenizer, name = saved.tokenizer, saved.tokenizer.backend.id_to_token
+    tokenizer, tokens = saved.tokenizer, saved.tokenizer.vocabulary.tokens
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", "attention_mask"],
@@ -147,5 +147,5 @@ def _tokenizer_settings(saved: SavedModel, pad: int) -> Json:
     roles = {"bos": tokenizer.start, "eos": tokenizer.end, "pad": pad}
     roles["unk"] = tokenizer.ids.get(PAD, tokenizer.end)  # CTranslate2 insists on one
     return settings | {
-        f"{x}_token": name(id) for x, id in roles.items() if name(id) in tokenizer.special
+        f"{x}_token": tokens[id] for x, id in roles.items() if tokens[id] in tokenizer.special
     }

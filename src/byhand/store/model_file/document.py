@@ -118,6 +118,11 @@ def _advice(value: object, otherwise: str) -> str:
     return otherwise
 
 
+def table_from(values: Mapping[str, object]) -> Table:
+    """A cell for each value that is not None."""
+    return {key: Entry([[value]]) for key, value in values.items() if value is not None}
+
+
 def check_keys(table: Table, known: Collection[str]) -> None:
     for key, entry in table.items():
         if key not in known:

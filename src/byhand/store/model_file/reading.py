@@ -209,8 +209,8 @@ def _examples(
             shown["target"].refuse("A target needs its text.")
         text = ""  # a GPT goes on from its start token
     if text is None and not config.output_layer:
-        ordinary = [x for x in tokenizer.ids if x not in tokenizer.special]
-        text = _joined(tokenizer, sorted(ordinary, key=tokenizer.ids.__getitem__))
+        ordinary = [x for x in tokenizer.vocabulary.tokens if x not in tokenizer.special]
+        text = _joined(tokenizer, ordinary)
     examples = Examples(text=text, target=target)
 
     rows = []

@@ -2,15 +2,13 @@
 
 import json
 from dataclasses import dataclass
-from typing import Literal
-
-import tokenizers
-from tokenizers import Regex, normalizers
 
 from byhand.data import vocabulary
-from byhand.data.tokenizer import PAD, Tokenizer
+from byhand.data.closed_vocabulary import ClosedVocabulary, SplitRule
+from byhand.data.tokenizer import PAD, SPECIAL, UNKNOWN, Framing, Tokenizer
 from byhand.errors import suggestion
-from byhand.store.model_file.document import Entry, Table, parsed
+from byhand.settings import parse
+from byhand.store.model_file.document import Entry, Table, parsed, table_from
 
 CHUNK = 10_000  # characters of a tokenizer's JSON in one cell, which holds 32,767 at most
 
@@ -19,7 +17,7 @@ CHUNK = 10_000  # characters of a tokenizer's JSON in one cell, which holds 32,7
 class Rules:
     """How a text becomes the listed tokens."""
 
-    split: Literal["spaces", "words", "characters"] = "spaces"
+    split: SplitRule = "spaces"
     lowercase: bool = False
     punctuation: bool = True
     lines: bool = True
@@ -37,34 +35,30 @@ def tokenizer_of(table: Table) -> Tokenizer:
     for key, token in framing.items():
         if token is not None and token not in tokens:
             table[key].refuse(f"{token!r} is not among the tokens.{suggestion(token, tokens)}")
-    tokenizer = listed(tokens, rules, framing["start"], framing["end"])
-    for token in set(tokens) - tokenizer.special:
-        read = (tokenizer.backend.normalizer or normalizers.NFC()).normalize_str(token)
-        if read != token and token != "<unk>":
+    closed = _vocabulary(tokens, rules, framing["start"], framing["end"])
+    for token in closed.ordinary_ids:
+        read = closed.normalized(token)
+        if read != token and token != UNKNOWN:
             table["tokens"].refuse(
                 f"No text gives {token!r}: with lowercase and punctuation as they are set, it is "
                 f"read as {read!r}."
             )
-    return tokenizer
+    return listed(tokens, rules, framing["start"], framing["end"])
 
 
 def listed(tokens: list[str], rules: Rules, start: str | None, end: str | None) -> Tokenizer:
+    framing = Framing(
+        lines=rules.lines, start=start, end=end, by_sentence=rules.by_sentence, grows=True
+    )
+    return Tokenizer(_vocabulary(tokens, rules, start, end), framing)
+
+
+def _vocabulary(
+    tokens: list[str], rules: Rules, start: str | None, end: str | None
+) -> ClosedVocabulary:
     """In running text, `start` is an ordinary token, such as a line break."""
-    framing = [*vocabulary.SPECIAL, start if rules.lines else PAD, end]
-    special = [token for token in tokens if token in framing]
-    if rules.split == "characters":
-        backend = vocabulary.characters([], tokens)
-        backend.add_special_tokens(special)
-    elif rules.split == "words":
-        backend = vocabulary.words_and_marks(tokens, special)
-    else:
-        backend = vocabulary.words(tokens, special)
-    steps = [normalizers.Lowercase()] if rules.lowercase else []
-    if not rules.punctuation:
-        steps.append(normalizers.Replace(Regex(r"\p{P}"), ""))
-    if steps:
-        backend.normalizer = normalizers.Sequence(steps)
-    return Tokenizer(backend, rules.lines, start, end, by_sentence=rules.by_sentence, grows=True)
+    special = frozenset(tokens) & {*SPECIAL, start if rules.lines else PAD, end}
+    return ClosedVocabulary(tuple(tokens), special, rules.split, rules.lowercase, rules.punctuation)
 
 
 def _tokens(entry: Entry, rules: Rules) -> list[str]:
@@ -94,31 +88,29 @@ def _from_json(table: Table) -> Tokenizer:
         entry.refuse("tokenizer is the whole vocabulary, so no other key can stand beside it.")
     try:
         whole = json.loads("".join(str(row[0]) for row in entry.rows))
-        backend = tokenizers.Tokenizer.from_str(json.dumps(whole["backend"]))
-        return Tokenizer.checked_against(backend, whole["framing"], backend.get_vocab_size())
+        found = vocabulary.from_json(json.dumps(whole["backend"]))
+        return Tokenizer(found, parse(Framing, whole["framing"])).checked_against(len(found.ids))
     except Exception as error:  # tokenizers raises no narrower kind
         entry.refuse(f"The tokenizer is damaged ({error}). Write it again with byhand new.")
 
 
 def table_of(tokenizer: Tokenizer) -> Table:
     """A list of tokens, if that gives the same tokenizer. If not, as with byte pairs, its JSON."""
-    tokens = sorted(tokenizer.ids, key=tokenizer.ids.__getitem__)
-    backend = json.loads(tokenizer.backend.to_str())
-    steps = json.dumps(backend["normalizer"])
-    ends = {key: tokenizer.framing[key] for key in ("start", "end")}
-    ends = {key: token if token in tokenizer.ids else None for key, token in ends.items()}
-    for split in ("spaces", "words", "characters"):
+    closed, framing = tokenizer.vocabulary, tokenizer.framing
+    if isinstance(closed, ClosedVocabulary) and not (framing.pretrained or framing.chat):
+        tokens = list(closed.tokens)
+        start, end = (x if x in closed.ids else None for x in (framing.start, framing.end))
         rules = Rules(
-            split=split,
-            lowercase="Lowercase" in steps,
-            punctuation="Replace" not in steps,
-            lines=tokenizer.lines,
-            by_sentence=tokenizer.by_sentence,
+            split=closed.split,
+            lowercase=closed.lowercase,
+            punctuation=closed.punctuation,
+            lines=framing.lines,
+            by_sentence=framing.by_sentence,
         )
-        same = listed(tokens, rules, ends["start"], ends["end"]).backend.to_str()
-        if json.loads(same) == backend and not (tokenizer.pretrained or tokenizer.chat):
-            changed = {k: x for k, x in vars(rules).items() if x != getattr(Rules, k)}
-            settings = {k: Entry([[x]]) for k, x in (ends | changed).items() if x is not None}
-            return {**settings, "tokens": Entry([[token] for token in tokens])}
-    text = json.dumps({"framing": tokenizer.framing, "backend": backend}, separators=(",", ":"))
+        if _vocabulary(tokens, rules, start, end) == closed:
+            changed = {key: x for key, x in vars(rules).items() if x != getattr(Rules, key)}
+            settings = table_from({"start": start, "end": end, **changed})
+            return settings | {"tokens": Entry([[token] for token in tokens])}
+    whole = {"framing": framing.to_json(), "backend": json.loads(closed.to_json())}
+    text = json.dumps(whole, separators=(",", ":"))
     return {"tokenizer": Entry([[text[n : n + CHUNK]] for n in range(0, len(text), CHUNK)])}

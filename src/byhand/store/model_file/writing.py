@@ -16,7 +16,7 @@ from byhand.store.folder import SavedModel
 from byhand.store.guard import Guard
 from byhand.store.model_file import vocabularies, weights
 from byhand.store.model_file.architecture import DEFAULTS, NO_KEYS, check_size
-from byhand.store.model_file.document import TABLES, Document, Entry, Table
+from byhand.store.model_file.document import TABLES, Document, Entry, Table, table_from
 from byhand.store.model_file.reading import ModelFile, format_of
 
 # The settings that a whole model always lists, so that they are there to be changed.
@@ -67,19 +67,19 @@ def document_of(saved: SavedModel, examples: Examples, name: str) -> Document:
         key: x for key, x in asdict(config).items() if key not in NO_KEYS and x != usual[key]
     }
     is_exact = saved.weights.flat.dtype == np.float64
-    document["model"] = _table({**changed, "precision": None if is_exact else "float32"})
+    document["model"] = table_from({**changed, "precision": None if is_exact else "float32"})
     document["vocabulary"] = vocabularies.table_of(saved.tokenizer)
     if saved.source_tokenizer:
         document["source_vocabulary"] = vocabularies.table_of(saved.source_tokenizer)
     if saved.task:
-        document["task"] = _table(asdict(saved.task))
+        document["task"] = table_from(asdict(saved.task))
     if config.given_qkv:  # nothing else applies
         kept = ("given_qkv", "width", "heads", "kv_heads", "causal", "scale_scores")
-        document["model"] = _table({key: getattr(config, key) for key in kept})
+        document["model"] = table_from({key: getattr(config, key) for key in kept})
         return document
-    document["example"] = _table({"text": examples.text, "target": examples.target})
+    document["example"] = table_from({"text": examples.text, "target": examples.target})
     if examples.rows:
-        document["training"] = _table({"answer_after": examples.answer_after})
+        document["training"] = table_from({"answer_after": examples.answer_after})
         document["training"]["examples"] = Entry([list(row) for row in examples.rows])
     return document
 
@@ -102,16 +102,12 @@ def document_from(file: ModelFile) -> Document:
     return document
 
 
-def _table(values: dict[str, object]) -> Table:
-    return {key: Entry([[value]]) for key, value in values.items() if value is not None}
-
-
 def write(path: Path, document: Document, saved: SavedModel) -> None:
     """The document, with every weight of the model. It replaces no file."""
     config, model = saved.config, document["model"]
     if config.output_layer:
         first = {key: model[key] for key in ["about"] if key in model}
-        model = first | _table({key: getattr(config, key) for key in LISTED}) | model
+        model = first | table_from({key: getattr(config, key) for key in LISTED}) | model
     document = document | {"model": model, "weights": _weights(document["weights"], saved)}
     for name, table in document.items():
         for key, entry in table.items() if name != "weights" else ():
