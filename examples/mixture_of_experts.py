@@ -12,6 +12,8 @@ EXPERTS, ACTIVE = 4, 2
 
 
 class Experts(Layer):
+    cacheable = True  # outside training, a token needs no other, so the KV cache is safe
+
     def __init__(self, name, config):
         super().__init__(name)
         self.router = Linear(f"{name}.router", config.width, EXPERTS)

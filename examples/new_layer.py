@@ -12,6 +12,8 @@ from byhand.model.transformer import Block, Residual
 class Gate(Layer):
     """(silu(x W₁) · x) W₂"""
 
+    cacheable = True  # a token needs no other, so the KV cache is safe
+
     def __init__(self, name, width):
         super().__init__(name)
         self.factors = Linear(f"{name}.factors", width, width)
@@ -24,6 +26,8 @@ class Gate(Layer):
 
 class GatedBlock(Block):
     """The usual block, and then the gate, with a norm and a residual path of its own."""
+
+    cacheable = True
 
     def __init__(self, name, config, cross):
         super().__init__(name, config, cross)

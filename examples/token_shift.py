@@ -8,6 +8,8 @@ from byhand.model.transformer import Block
 
 
 class Shift(Layer):
+    cacheable = True  # it reads other tokens only through ops.shift, so the KV cache is safe
+
     def __init__(self, name, width):
         super().__init__(name)
         self.share = self.declare("share", (width,), "gain", initial=0.5)

@@ -16,6 +16,7 @@ from byhand.engines.engine import DropoutState
 from byhand.engines.plain.softmax import MASKED
 from byhand.model.config import Config
 from byhand.model.transformer import Transformer
+from byhand.own_code import OwnCode
 from byhand.store.folder import SavedModel
 
 seeds = st.integers(0, 2**32 - 1)
@@ -85,9 +86,15 @@ def random_case(seed, large=False, **fixed):
 
 def differentiate(engine, model, batch, dropout=0.0, seed=0):
     gradient = engine.weights.zeros()
-    return engine.differentiate(
-        model.loss, batch, gradient, DropoutState(dropout, seed)
-    ), gradient.in_numpy()
+    noise, replay = DropoutState(dropout, seed), OwnCode(model).allows_replay
+    return engine.differentiate(model.loss, batch, gradient, noise, replay), gradient.in_numpy()
+
+
+def read(decoder, rows):
+    """A decoder's logits after some more tokens. Lone ones go the way that they do in decoding."""
+    is_step = all(len(row) == 1 for row in rows)
+    logits = decoder.step([row[0] for row in rows]) if is_step else decoder.append(rows)
+    return decoder.ops.array(logits).copy()
 
 
 def story(sentences, seed=0):

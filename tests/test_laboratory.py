@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import differentiate, random_batch, random_config, random_weights
+from cases import differentiate, random_batch, random_config, random_weights, read
 from numpy.testing import assert_allclose
 
 import byhand
@@ -16,7 +16,7 @@ from byhand.api.blocks import checked_block
 from byhand.arrays import Tokens
 from byhand.engines.loading import load_engine
 from byhand.engines.plain import Plain
-from byhand.model.decoding import Decoder
+from byhand.generation.decoder import Decoder
 from byhand.model.transformer import Transformer
 
 ROOT = Path(__file__).parents[1]
@@ -56,13 +56,13 @@ def test_an_example_decodes_alike_with_and_without_the_kv_cache(name, engine):
     decoder, rng, texts = Decoder(model, ops, 2), np.random.default_rng(0), [[], []]
     for step, lengths in enumerate([(18, 1), *[(1, 1)] * 6]):
         if step == 4:
-            decoder.keep(np.array([0, 0]))
+            decoder.fork(np.array([0, 0]))
             texts = [texts[0]] * 2
         new = [list(rng.integers(11, size=n)) for n in lengths]
         texts = [text + more for text, more in zip(texts, new, strict=True)]
         expected = model.next_logits(Plain(weights), Tokens.pack(texts)).value
-        assert_allclose(ops.array(decoder.next_logits(Tokens.pack(new))), expected, 1e-3, 2e-4)
-    assert decoder.cache and (decoder.proof or engine == "torch")
+        assert_allclose(read(decoder, new), expected, 1e-3, 2e-4)
+    assert decoder.own_code.allows_cache
 
 
 def test_the_experts_learn_the_same_however_the_batch_is_shared(book, small):

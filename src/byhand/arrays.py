@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
+from byhand.errors import ByhandError
+
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
@@ -79,6 +81,9 @@ class Tokens:
     def pack(cls, sequences: Iterable[ArrayLike]) -> Tokens:
         arrays = [np.asarray(ids, np.int64) for ids in sequences]
         return cls(np.concatenate(arrays), Sequences([len(ids) for ids in arrays]))
+
+    def unpacked(self) -> list[list[int]]:
+        return [ids.tolist() for ids in np.split(self.ids, self.sequences.starts[1:])]
 
 
 @dataclass(frozen=True)
@@ -192,6 +197,15 @@ class Weights(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
+
+    def __setitem__(self, name: str, values: ArrayLike) -> None:
+        """Write into the parameter's own memory, which engines and optimizers go on reading."""
+        array = self.arrays[name]
+        if not isinstance(array, np.ndarray):
+            raise ByhandError(f'{name} cannot be changed. Load the model without precision="int8".')
+        if np.shape(values) not in (array.shape, ()):
+            raise ByhandError(f"{name} is {array.shape}, and its new value is {np.shape(values)}.")
+        array[...] = values
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.arrays)

@@ -33,7 +33,7 @@ def test_a_replay_gives_the_same_bits_as_a_first_pass(seed):
     engine, gradient = Fast(weights), weights.zeros()
     for step, lengths in enumerate([[40, 30], [35, 35], [1, 69], [50, 20]]):
         batch = random_batch(model.config, seed + step, lengths)
-        loss = engine.differentiate(model.loss, batch, gradient, DropoutState(0.1, step))
+        loss = engine.differentiate(model.loss, batch, gradient, DropoutState(0.1, step), True)
         first_loss, first = differentiate(Fast(weights), model, batch, 0.1, step)
         assert loss == first_loss
         assert_array_equal(gradient.flat, first.flat)
@@ -50,7 +50,7 @@ def test_an_op_that_only_the_plain_engine_has_is_never_replayed_stale():
     gradient = engine.weights.zeros()
     for step in range(4):
         batch = random_batch(model.config, step, [3, 3])
-        loss = engine.differentiate(model.loss, batch, gradient, DropoutState())
+        loss = engine.differentiate(model.loss, batch, gradient, DropoutState(), True)
         assert loss == pytest.approx(differentiate(Plain(weights), model, batch)[0], rel=1e-5)
 
 

@@ -7,7 +7,15 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from cases import differentiate, random_batch, random_config, random_model, random_weights, value_of
+from cases import (
+    differentiate,
+    random_batch,
+    random_config,
+    random_model,
+    random_weights,
+    read,
+    value_of,
+)
 from numpy.testing import assert_allclose
 
 import byhand
@@ -19,7 +27,7 @@ from byhand.engines.pytorch import Torch
 from byhand.engines.tape import Op
 from byhand.explain.check.marking import compute
 from byhand.explain.trace.chain import chain_of
-from byhand.model.decoding import Decoder
+from byhand.generation.decoder import Decoder
 from byhand.model.transformer import Block, Transformer
 
 SHAPE = {"encoder_layers": 0, "layers": 1, "width": 4, "heads": 2, "kv_heads": 2, "feed_forward": 3}
@@ -164,15 +172,18 @@ def test_the_values_are_pytorchs_and_the_gradients_are_the_slopes(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_kv_cache_is_kept_exactly_where_it_is_right(name):
+def test_each_op_decodes_as_it_reads_a_whole_text(name):
     model, weights, _ = case_of(CASES[name][0])
+    for layer in model.all_layers():
+        if type(layer).__module__ == __name__:
+            type(layer).cacheable = not name.endswith("!")
     ops, text = Fast(weights.copy(np.float32)), [3, 1]
     decoder = Decoder(model, ops, 1)
     for new in ([3, 1], [4], [1], [5], [2]):
         text += new * (len(new) == 1)
         expected = model.logits(Plain(weights), Tokens.pack([text])).value[-1:]
-        assert_allclose(ops.array(decoder.next_logits(Tokens.pack([new]))), expected, 1e-3, 1e-4)
-    assert bool(decoder.cache) != name.endswith("!")
+        assert_allclose(read(decoder, [new]), expected, 1e-3, 1e-4)
+    assert decoder.own_code.allows_cache != name.endswith("!")
 
 
 def assert_explained(model, text, target, own_sentences=True):
@@ -322,14 +333,6 @@ def test_a_gradient_of_the_wrong_shape_is_refused(kind, monkeypatch):
     model, weights, batch = case_of(with_own_op(monkeypatch, np.tanh, lambda grad: grad))
     with pytest.raises(ByhandError, match=r"Own.backward gave \(4,\) .* a tuple"):
         differentiate(kind(weights.copy(np.float32)), model, batch)
-
-
-def test_an_op_that_counts_the_tokens_does_without_the_kv_cache(monkeypatch):
-    with_own_op(monkeypatch, lambda count: np.arange(float(count))[:, None])
-    model, weights, _ = case_of(lambda ops, x, p: ops.apply("own", "y", count=x.shape[0]))
-    decoder = Decoder(model, Plain(weights), 1)
-    decoder.next_logits(Tokens.pack([[1]]))
-    assert decoder.cache is None
 
 
 def in_place(x):

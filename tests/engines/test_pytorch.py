@@ -77,7 +77,7 @@ def test_a_step_compiles_to_one_graph_that_serves_every_batch(monkeypatch, posit
         )
         batch.labels[:step] = -1
         for one, gradient in zip(engines, gradients, strict=True):
-            one.differentiate(loss, batch, gradient, dropout)
+            one.differentiate(loss, batch, gradient, dropout, replay=True)
         assert_allclose(gradients[0].in_numpy().flat, gradients[1].flat, atol=1e-9)
     assert len(graphs) == 1
 

@@ -16,7 +16,7 @@ from byhand.engines.engine import Engine
 from byhand.engines.plain import Plain
 from byhand.engines.pool import Engines
 from byhand.generation.beam import Search
-from byhand.model.decoding import Decoder
+from byhand.generation.decoder import Decoder
 from byhand.runtime.thread_pool import ThreadPool, threads_allowed
 
 SENTENCES = ["3 March 1987", "9 May 1975", "21 September 2001", "1 June 1990"]

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import dates, story
+from cases import dates, read, story
 
 import byhand
 from byhand.engines.fast.team import Team
-from byhand.generation import generate, windows
+from byhand.generation import generate
+from byhand.generation.decoder import Decoder
 from byhand.model.transformer import Block
 
 PROMPTS = ["Zoë", "", "The old king ", story(3), "Zoë", "A sailor finds the", "My neighbour sells"]
@@ -23,7 +24,7 @@ def model(trained):
 def test_a_batch_gives_the_texts_of_one_by_one(trained, how, monkeypatch):
     """The windows slide, and the texts stop, at different steps. The batches hold five."""
     monkeypatch.setattr(generate, "SMALL_MODELS_BATCH_SIZE", 5)
-    monkeypatch.setattr(windows, "CHUNK", 5)
+    monkeypatch.setattr("byhand.generation.decoder.CHUNK", 5)
     model = byhand.load(trained, **how)
     greedy = {"temperature": 0, "max_tokens": 30}
     assert model.generate(PROMPTS, **greedy) == [model.generate(x, **greedy) for x in PROMPTS]
@@ -42,9 +43,9 @@ def test_sharing_the_cores_and_batching_leave_the_logits_as_they_are(trained, ho
     model, prompts = byhand.load(trained, **how), [[5], [9, 8, 7], list(range(3, 17)), [6] * 15] * 2
 
     def logits(ops, prompts):
-        batch = windows.Windows(model.transformer, ops, len(prompts))
+        batch = Decoder(model.transformer, ops, len(prompts))
         steps = [prompts] + [[[n]] * len(prompts) for n in range(20, 26)]
-        return np.stack([batch.read(step).copy() for step in steps], 1)
+        return np.stack([read(batch, step) for step in steps], 1)
 
     with model.engines.lend() as ops:
         together = logits(ops, prompts)
@@ -69,15 +70,6 @@ def test_only_the_latest_large_kv_cache_keeps_its_memory(trained, monkeypatch):
         model.generate([f"{n}" for n in range(count)], max_tokens=20, stop="\0")
         (engine,) = model.engines.idle
         assert len([blocks for blocks in engine.tables.free.values() if blocks]) == 1
-
-
-def test_a_patch_made_during_a_stream_takes_effect(trained, monkeypatch):
-    stream, calls = byhand.load(trained, "fast").stream("Zoë", temperature=0), []
-    next(stream), next(stream), next(stream)
-    stock = Block.__call__
-    monkeypatch.setattr(Block, "__call__", lambda *x: calls.append(1) or stock(*x))
-    next(stream)
-    assert calls
 
 
 def test_a_block_that_cannot_use_the_kv_cache_is_batched_too(book, small):

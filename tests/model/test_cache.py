@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from cases import random_case, seeds
+from cases import random_case, read, seeds
 from hypothesis import given
 from numpy.testing import assert_allclose
 
@@ -9,7 +9,7 @@ from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
 from byhand.engines.pytorch import Torch
 from byhand.generation.beam import Search
-from byhand.model.decoding import Decoder
+from byhand.generation.decoder import Decoder
 
 
 @pytest.mark.parametrize(
@@ -20,12 +20,12 @@ def test_cached_logits_equal_uncached_for_prompts_of_unequal_length(engine, dtyp
     model, weights, batch = random_case(seed, large=True)
     ops, rng, config = engine(weights.copy(dtype)), np.random.default_rng(seed), model.config
     count = len(batch.inputs.sequences)
-    encoded, decoder = model.encode(ops, batch.source), Decoder(model, ops, count)
+    encoded, decoder = model.encode(ops, batch.source), Decoder(model, ops, count, batch.source)
     texts = [[] for _ in range(count)]
     for most in (config.context - 8, 1, 1, 1, 1, 1, 3):
         new = [list(rng.integers(config.vocabulary, size=rng.integers(most) + 1)) for _ in texts]
         texts = [text + more for text, more in zip(texts, new, strict=True)]
-        cached = ops.array(decoder.next_logits(Tokens.pack(new), encoded)).copy()
+        cached = read(decoder, new)
         whole = ops.array(model.logits(ops, Tokens.pack(texts), encoded))
         assert_allclose(cached, whole[np.cumsum(list(map(len, texts))) - 1], error, error)
 

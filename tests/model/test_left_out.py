@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from cases import differentiate, random_batch, random_config, random_weights
+from cases import differentiate, random_batch, random_config, random_weights, read
 from numpy.testing import assert_allclose
 from oracle import Oracle
 
@@ -15,7 +15,7 @@ from byhand.arrays import Tokens
 from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
 from byhand.engines.pytorch import Torch
-from byhand.model.decoding import Decoder
+from byhand.generation.decoder import Decoder
 from byhand.model.init import initial_weights
 from byhand.model.transformer import Transformer
 
@@ -57,7 +57,7 @@ def test_the_kv_cache_gives_the_logits_of_a_whole_pass(engine):
         weights = random_weights(model, seed, np.float32)
         ops, ids = engine(weights), [2, 0, 1]
         decoder = Decoder(model, ops, 1)
-        found = [ops.array(decoder.next_logits(Tokens.pack([[id]])))[0].copy() for id in ids]
+        found = [read(decoder, [[id]])[0].copy() for id in ids]
         assert_allclose(found, model.logits(Plain(weights), Tokens.pack([ids])).value, 1e-3, 1e-4)
 
 

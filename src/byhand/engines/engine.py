@@ -42,6 +42,7 @@ class Engine(Ops):
     compiling = 0.0  # seconds spent on it while running, which no time budget counts
 
     def __init__(self, weights: Weights) -> None:
+        super().__init__()
         self.weights, self.arrays = weights, weights.arrays
 
     def reads(self, weights: Weights) -> bool:
@@ -60,6 +61,9 @@ class Engine(Ops):
 
     @abstractmethod
     def differentiate(
-        self, loss: Loss, batch: Batch, into: Weights, dropout: DropoutState
+        self, loss: Loss, batch: Batch, into: Weights, dropout: DropoutState, replay: bool = False
     ) -> float:
-        """A forward and a backward pass. Returns the loss, and writes its gradient `into`."""
+        """A forward and a backward pass. Returns the loss, and writes its gradient `into`.
+
+        `replay` promises that the loss does the same ops for every batch of one shape.
+        """

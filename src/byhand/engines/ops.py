@@ -1,29 +1,32 @@
 """The operations that a model is made of. An engine supplies their arithmetic.
 
-Every op takes matrices with a row for each token, and a name that no other op in the same pass
-has. The name identifies the result on the tape.
+Every op takes a name, and matrices with a row for each token. The name identifies the result on
+the tape, for hooks and in `explain`. One that comes again in the same pass gets _2, _3 and so on.
 """
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from byhand.arrays import IGNORED, Array, Parameter, Sequences, Weights
+from byhand.arrays import IGNORED, Array, Parameter, Sequences, Tokens, Weights
 from byhand.engines.hooks import Hooks
-from byhand.engines.stock import Proof, ProofAroundUser, is_stock
 from byhand.errors import ByhandError, users_line
 
 
 class Tensor:
     """An op's result: a matrix, usually [tokens, width], and the name that the tape knows it by."""
 
-    def __init__(self, name: str, value: Array) -> None:
-        self.name = name
+    __slots__ = ("name", "origin", "value")
+
+    def __init__(self, name: str, value: Array, origin: object = None) -> None:
+        self.name, self.origin = name, origin  # the pass that it belongs to, if only to one
         self.value = value  # on the torch engine, a torch.Tensor; `Ops.array` gives NumPy on all
 
     @property
@@ -39,16 +42,18 @@ Routes: TypeAlias = Mapping[int, Array]  # for each expert that was chosen, its 
 
 
 class Cache(Protocol):
-    """What ops need of a `KVCache`."""
+    """What layers and ops need of a `KVCache`."""
 
-    positions: Array
+    extended: Sequences  # the rows of the sequences that this pass adds tokens to
+    positions: Array  # of those tokens
     new_rows: Array
 
-    def append(self, name: str, new: Tensor) -> Tensor: ...
+    def append(self, ops: Ops, name: str, new: Tensor) -> Tensor: ...
+
+    def once(self, project: Callable[[], tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]: ...
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     """Where in the model an op runs."""
 
     stack: str = ""  # "encoder" or "decoder"; empty for the logits and the loss
@@ -74,6 +79,25 @@ def position_limit(position: int) -> int:
 
 def _mistake(name: str, problem: str) -> ByhandError:
     return ByhandError(f"{users_line()}: {name} {problem}.")
+
+
+FROM_ANOTHER_PASS = (
+    "from another pass, or from another thread's. To hand a result on to a later layer, keep it on "
+    "the ops, as in ops.skip = x"
+)
+
+
+def unknown_parameter(name: str) -> ByhandError:
+    return _mistake(name, "has no weights. Store it on its layer, or in a list or dict there")
+
+
+def _numbered(name: str, taken: set[str]) -> str:
+    """The first of name, name_2, name_3 … that is not taken."""
+    found, number = name, 1
+    while found in taken:
+        number += 1
+        found = f"{name}_{number}"
+    return found
 
 
 def _row_numbers(name: str, rows: Any) -> Array:
@@ -200,62 +224,106 @@ class AttentionMask:
 class Ops(ABC):
     """What a layer calls. Each method checks its arguments, and `apply` runs the engine's op."""
 
-    scope = Scope()  # each layer sets it while it runs
+    scope = Scope()
     hooks: Hooks | None = None
     observer: Observer | None = None
     weights = Weights([])
-    calls_out = False  # whether a replay is being recorded that calls the user's code in its place
     training = False  # whether a backward pass will follow
-    sequences: Sequences  # of the tokens that the encoder or the decoder is now reading
-    cache: Cache | None = None  # while the decoder reads with one
     auxiliary: tuple[tuple[str, Tensor, float], ...] = ()  # the arguments of each `add_loss`
+
+    # The tokens that the encoder or the decoder is now reading.
+    ids: Array
+    positions: Array
+    sequences: Sequences
+    cache: Cache | None = None
+
+    def __init__(self) -> None:
+        self.begin_pass(named=False)
+
+    def begin_pass(self, named: bool = True) -> None:
+        """Only gradients, hooks and `explain` need each name to be one of a kind."""
+        self.named, self.origin = named, object()
+        self.names: set[str] = set()
+        self.sublayers: set[str] = set()
+        self.renamed = "", ""  # while a sublayer runs again: its name, and its name this time
 
     @property
     def training_step(self) -> int:
         """How many updates the weights have had. It stays with them when they are saved."""
         return self.weights.step
 
-    @cached_property
-    def proofs(self) -> dict[str, Proof]:
-        return {}
+    @contextmanager
+    def reading(self, stack: str, tokens: Tokens, cache: Cache | None = None) -> Iterator[None]:
+        """The encoder or the decoder reads these tokens, after any that are in the cache."""
+        self.ids, self.sequences, self.cache = tokens.ids, tokens.sequences, cache
+        self.positions = cache.positions if cache else tokens.sequences.positions
+        self.scope, self.renamed = Scope(stack, None, "input"), ("", "")
+        try:
+            yield
+        finally:
+            self.scope, self.cache = Scope(), None  # or an idle engine would keep the cache alive
 
-    def prove_stock(self, purpose: str, code: object, kind: type[Proof] = Proof) -> Proof | None:
-        """A proof that a model or a loss runs no code of the user's, or else None.
-
-        It is the same object for as long as nothing changes, so it can be part of a key.
-        """
-        proof = self.proofs.get(purpose)
-        if proof is None or not proof.covers(code):
-            proof = kind(code)
-            if not (proof.holds and is_stock(type(self))):
-                return None
-            self.proofs[purpose] = proof
-        return None if self.hooks else proof
-
-    def prove(self, purpose: str, code: object) -> Proof | None:
-        """A proof that the code is all stock or else that a replay will call the user's code."""
-        around = f"{purpose}, around the user's code"
-        if (known := self.proofs.get(around)) and not self.hooks and known.covers(code):
-            return known
-        return self.prove_stock(purpose, code) or self.prove_stock(around, code, ProofAroundUser)
+    @contextmanager
+    def inside(self, sublayer: str) -> Iterator[None]:
+        """The ops of a sublayer. If it has run before, they are named for where it runs now."""
+        outer, renamed = self.scope, self.renamed
+        block, name = f"{outer.stack}.{outer.layer}.", sublayer
+        if self.named:
+            if sublayer in self.sublayers:
+                name = _numbered(block + sublayer.rpartition(".")[2], self.sublayers)
+                self.renamed = sublayer, name
+            self.sublayers.add(name)
+        self.scope = Scope(outer.stack, outer.layer, name.removeprefix(block))
+        yield
+        self.scope, self.renamed = outer, renamed
 
     @contextmanager
     def hooked(self, hooks: Hooks) -> Iterator[None]:
         """Let the hooks read and replace the steps of one forward pass."""
-        self.hooks = hooks
+        self.hooks, self.named, self.names, self.sublayers = hooks, True, set(), set()
         self.hooked_parameters: dict[str, Array] = {}  # each is visited once, however often used
         try:
             yield
         finally:
-            self.hooks, self.hooked_parameters = None, {}
+            self.hooks, self.named, self.hooked_parameters = None, False, {}
 
-    @abstractmethod
+    def unique(self, name: str) -> str:
+        """What an op is called in this pass."""
+        if not self.named:
+            return name
+        usual, now = self.renamed
+        if now and f"{name}.".startswith(f"{usual}."):
+            name = now + name.removeprefix(usual)
+        if name in self.weights.arrays:
+            raise ByhandError(f"{users_line()}: an op and a parameter are both called {name}.")
+        name = _numbered(name, self.names)
+        self.names.add(name)
+        return name
+
     def apply(self, kind: str, name: str, *inputs: Operand, **settings: Any) -> Tensor:
         """Run one op. Gradients flow back to its inputs, and not to its settings."""
+        for x in inputs:
+            if type(x) is Tensor and x.origin is not self.origin and x.origin is not None:
+                raise _mistake(name, f"reads {x.name} {FROM_ANOTHER_PASS}")
+        name = self.unique(name)
+        if self.observer:
+            self.observer(kind, name, inputs, settings)
+        return Tensor(name, self.compute(kind, name, inputs, settings), self.origin)
 
     @abstractmethod
+    def compute(
+        self, kind: str, name: str, inputs: Sequence[Operand], settings: dict[str, Any]
+    ) -> Array:
+        """The engine's arithmetic for one op."""
+
     def constant(self, name: str, array: Array) -> Tensor:
-        """Bring an array into the engine."""
+        """Bring an array into the engine. It has no gradient."""
+        name = self.unique(name)
+        return Tensor(name, self.from_numpy(name, array), self.origin)
+
+    @abstractmethod
+    def from_numpy(self, name: str, array: Array) -> Array:
+        """The value of a constant."""
 
     @abstractmethod
     def array(self, x: Tensor) -> Array:
@@ -276,11 +344,11 @@ class Ops(ABC):
 
     def shift(self, name: str, x: Tensor, by: int = 1) -> Tensor:
         """Each token gets the row of the one so many places before it, or zeros if none is."""
-        positions = self.cache.positions if self.cache else self.sequences.positions
+        positions = self.positions
         if by < 1 or x.shape[0] != len(positions):
             raise _mistake(name, "needs a row for each token, and shifts by 1 or more")
         if self.cache:  # the earlier rows are kept, as keys and values are
-            x = self.cache.append(f"{name}.earlier", x)
+            x = self.cache.append(self, f"{name}.earlier", x)
         own = self.cache.new_rows if self.cache else np.arange(len(positions))
         return self.apply("shift", name, x, rows=np.where(positions < by, -1, own - by))
 
@@ -349,6 +417,12 @@ class Ops(ABC):
     def add(self, name: str, left: Term, right: Term) -> Tensor:
         return self.cell_by_cell("add", name, left, right)
 
+    def residual(self, name: str, stream: Tensor, change: Tensor) -> Tensor:
+        """Add a sublayer's result to the residual stream."""
+        if self.observer:
+            self.observer("residual", name, [stream, change], {})
+        return self.add(name, stream, change)
+
     def subtract(self, name: str, left: Term, right: Term) -> Tensor:
         return self.cell_by_cell("subtract", name, left, right)
 
@@ -361,20 +435,14 @@ class Ops(ABC):
     def cell_by_cell(self, kind: str, name: str, left: Term, right: Term) -> Tensor:
         """The two broadcast, as in NumPy: a row, a column or a number stands for a matrix."""
         if not isinstance(left, (Tensor, Parameter)):
-            left = self.given(f"{name}.left", left)
+            left = self.constant(f"{name}.left", np.atleast_2d(left))
         if not isinstance(right, (Tensor, Parameter)):
-            right = self.given(f"{name}.right", right)
+            right = self.constant(f"{name}.right", np.atleast_2d(right))
         if left.shape != right.shape:
             sizes = zip(left.shape[::-1], right.shape[::-1], strict=False)
             if any(a != b and 1 not in (a, b) for a, b in sizes):
                 raise _mistake(name, f"cannot {kind} {left.shape} and {right.shape}")
         return self.apply(kind, name, left, right)
-
-    def given(self, name: str, value: Array | float) -> Tensor:
-        """A constant. A number or a vector is the same for all tokens, so it suits a KV cache."""
-        if np.ndim(value) < 2 and self.observer:
-            self.observer("constant", name, [], {})
-        return self.constant(name, np.atleast_2d(value))
 
     def detach(self, name: str, x: Operand) -> Tensor:
         """x, with no gradient passed back to it."""
@@ -397,7 +465,7 @@ class Ops(ABC):
 
     def sequence_mean(self, name: str, x: Operand) -> Tensor:
         """Each token gets the mean of its sequence's rows, the later ones included."""
-        if len(x.shape) != 2 or x.shape[0] != len(self.sequences.positions):
+        if len(x.shape) != 2 or x.shape[0] != len(self.positions):
             raise _mistake(name, "needs a row for each token")
         return self.apply("sequence_mean", name, x, lengths=self.sequences.lengths)
 
@@ -484,7 +552,7 @@ class Ops(ABC):
         A column is summed and divided by the number of labels, as the main loss is. One cell
         counts once for each label. So neither depends on how the batch is shared out.
         """
-        if x.shape not in ((1, 1), (len(self.sequences.positions), 1)):
+        if x.shape not in ((1, 1), (len(self.positions), 1)):
             raise _mistake(name, f"is {x.shape}, and a loss is [tokens, 1] or [1, 1]. Use ops.sum")
         if self.training:
             self.auxiliary += ((name, x, weight),)
@@ -509,26 +577,19 @@ class Ops(ABC):
 
     @abstractmethod
     def zeros(self, name: str, rows: int, like: Tensor) -> Tensor:
-        """A new matrix, as wide as another."""
+        """A new table, as wide as another matrix. It outlasts the pass."""
 
     def put(self, name: str, table: Operand, rows: Array, x: Operand) -> Tensor:
-        """table[rows] = x, in place."""
-        return self.apply("put", name, table, x, rows=rows)
+        """table[rows] = x, in place. It is no step of the model, so hooks do not see it."""
+        hooks, self.hooks = self.hooks, None
+        output = Tensor(name, self.compute("put", name, [table, x], {"rows": rows}))
+        self.hooks = hooks
+        return output
 
     def replayer(self, keys_vary: bool) -> Replayer:
         """A way to call a function that an engine may speed up, by replaying its kernel calls.
 
         While the key stays the same, the function must do the same ops, apart from the numbers
-        in the arrays that come with it. See `prove_stock`.
+        in the arrays that come with it. See own_code.py.
         """
         return lambda key, arrays, compute: compute()
-
-    def call_out(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        inputs: Sequence[Any],
-        parameters: Callable[[], Sequence[Parameter]],
-    ) -> Any:
-        """Call a layer or an op of the user's. A replay calls it again, and never skips it."""
-        return function(*inputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -11,7 +11,7 @@ import numpy as np
 from byhand.arrays import Array, Batch, Parameter, Weights
 from byhand.engines.engine import DropoutState, Engine, Loss
 from byhand.engines.hooks import Hooks
-from byhand.engines.ops import Operand, Tensor
+from byhand.engines.ops import Operand, Tensor, unknown_parameter
 from byhand.errors import ByhandError, suggestion, users_line
 
 Rows: TypeAlias = Literal["tokens", "keys", "one"]  # "keys": the tokens that are attended to
@@ -59,6 +59,8 @@ class Op:
     shapes: list[tuple[int, ...]]  # of its inputs, for `backward`
 
     def __init_subclass__(cls, kind: str = "") -> None:
+        if kind in Tape.table and Tape.table[kind].__module__.startswith("byhand."):
+            raise ByhandError(f"{users_line()}: byhand has an op called {kind}. Name yours anew.")
         if kind:
             Tape.table[kind] = cls
 
@@ -155,6 +157,7 @@ class Tape(Engine):
 
     def start(self, dropout: DropoutState | None = None) -> None:
         """Begin a forward pass that `propagate` will follow."""
+        self.begin_pass()
         self.learning, self.ops, self.constants = True, {}, set()
         self.training, self.auxiliary = True, ()
         self.trainable = self.arrays.keys() - self.weights.frozen.keys()
@@ -165,24 +168,16 @@ class Tape(Engine):
         if dropout.rate:
             self.seeds[:, 0], self.seeds[:, 1] = dropout.seed % 2**32, dropout.rows_before
 
-    def apply(self, kind: str, name: str, *inputs: Operand, **settings: Any) -> Tensor:
-        if self.observer:
-            self.observer(kind, name, inputs, settings)
+    def compute(
+        self, kind: str, name: str, inputs: Sequence[Operand], settings: dict[str, Any]
+    ) -> Array:
         op = self.new_op(kind, name, [x.name for x in inputs], settings)
         arrays = [x.value if isinstance(x, Tensor) else self.parameter(x) for x in inputs]
         if self.learning:
-            self.check_new(name)
             self.ops[name], op.shapes = op, [x.shape for x in arrays]
             if self.weights.frozen and not self.trainable.isdisjoint(op.inputs):
                 self.trainable.add(name)
-        return Tensor(name, self.step(op, "", self.forward(op, arrays, settings)))
-
-    def check_new(self, name: str) -> None:
-        """Gradients go by name."""
-        if name in self.ops or name in self.constants:
-            raise ByhandError(f"{users_line()}: two ops in one pass are called {name}.")
-        if name in self.arrays:
-            raise ByhandError(f"{users_line()}: an op and a parameter are both called {name}.")
+        return self.step(op, "", self.forward(op, arrays, settings))
 
     def new_op(self, kind: str, name: str, inputs: list[str], settings: Mapping[str, Any]) -> Op:
         if kind not in self.table:
@@ -200,15 +195,18 @@ class Tape(Engine):
         """The gradient of the loss with respect to each parameter that it depends on."""
         assert self.learning, "call start() before the forward pass"
         self.result, self.grads = loss, {loss.name: np.ones((1, 1), self.dtype)}
-        return self.walk_back()
-
-    def walk_back(self) -> dict[str, Array]:
         while self.ops:
             name, op = self.ops.popitem()  # the latest first
             if name in self.grads:
                 self.pass_back(op, self.grads.pop(name))
-        grads, self.grads, self.learning, self.training = self.grads, {}, False, False
+        grads = self.grads
+        self.finish()
         return grads
+
+    def finish(self) -> None:
+        """End the pass. Its ops refer back to the tape, so they would keep its memory alive."""
+        self.learning, self.training, self.named = False, False, False
+        self.ops, self.grads, self.auxiliary = {}, {}, ()
 
     def pass_back(self, op: Op, grad: Array) -> None:
         """The chain rule: from the gradient of an op's output to those of its inputs."""
@@ -225,15 +223,14 @@ class Tape(Engine):
         self.grads[name] = self.grads[name] + grad if name in self.grads else grad
 
     def differentiate(
-        self, loss: Loss, batch: Batch, into: Weights, dropout: DropoutState
+        self, loss: Loss, batch: Batch, into: Weights, dropout: DropoutState, replay: bool = False
     ) -> float:
         self.start(dropout)
         try:
             result = loss(self, batch)
             grads = self.propagate(result)
         finally:
-            self.learning, self.ops, self.grads = False, {}, {}  # the ops refer back to the tape
-            self.training, self.auxiliary = False, ()
+            self.finish()
         for name, array in into.arrays.items():
             if grads.get(name) is not array:
                 self.run(np.copyto, array, grads.get(name, 0))
@@ -245,6 +242,8 @@ class Tape(Engine):
 
     def parameter(self, parameter: Parameter) -> Array:
         name = parameter.name
+        if name not in self.arrays:
+            raise unknown_parameter(name)
         if self.hooks is None or not self.hooks.wants(name):
             return self.stored_array(name)
         if name not in self.hooked_parameters:
@@ -271,11 +270,10 @@ class Tape(Engine):
         heads = [self.hooks.visit(x, value[:, head], True) for head, x in enumerate(names)]
         return np.stack(heads, axis=1) if self.hooks.replace else value
 
-    def constant(self, name: str, array: Array) -> Tensor:
+    def from_numpy(self, name: str, array: Array) -> Array:
         if self.learning:
-            self.check_new(name)
             self.constants.add(name)
-        return Tensor(name, np.ascontiguousarray(array, self.dtype))
+        return np.ascontiguousarray(array, self.dtype)
 
     def array(self, x: Tensor) -> Array:
         return x.value
@@ -287,4 +285,4 @@ class Tape(Engine):
         return self.apply("dropout", name, x, rate=self.dropout_rate, seed=seed)
 
     def zeros(self, name: str, rows: int, like: Tensor) -> Tensor:
-        return self.constant(name, np.zeros((rows, like.value.shape[1]), self.dtype))
+        return Tensor(name, np.zeros((rows, like.value.shape[1]), self.dtype))

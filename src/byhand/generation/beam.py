@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from byhand.arrays import Array, Sequences, Tokens
+from byhand.arrays import Array, Tokens
 from byhand.engines.ops import Ops, Tensor
 from byhand.errors import ByhandError
-from byhand.model.decoding import Decoder
-from byhand.model.transformer import EncoderOutput, Transformer
+from byhand.generation.decoder import Decoder
+from byhand.model.transformer import Transformer
 from byhand.runtime.thread_pool import stop_if_cancelled
 
 WIDEST_BEAM = 10_000
@@ -53,39 +53,40 @@ class Search:
         At each step a sentence keeps its most probable continuations. One that ends leaves the
         beam and narrows it, so the search stops when `beam` hypotheses have ended.
         """
-        encoded, lengths = model.encode(ops, sources), sources.sequences.lengths
-        count, prompts = len(lengths), lengths - 1 if encoded is None else 0
-        limits = np.minimum(model.config.context - prompts, 4 * lengths + 64)
-        decoder = Decoder(model, ops, count)
+        lengths, translates = sources.sequences.lengths, model.encoder is not None
+        count = len(lengths)
+        decoder = Decoder(model, ops, count, sources)
+        logits = decoder.step([start] * count) if translates else decoder.append(sources.unpacked())
+        read = 1 if translates else lengths
+        limits = np.minimum(model.config.context + 1 - read, 4 * lengths + 64)
         finished: list[list[Hypothesis]] = [[] for _ in range(count)]
         widths = np.full(count, self.beam)
         # One entry for each live hypothesis, sentence by sentence.
         owners, totals = np.arange(count), np.zeros(count)
-        ids, parents = np.full((count, 1), start), np.arange(count)
+        ids = np.empty((count, 0), np.int64)
 
-        while len(owners):
+        while True:
             stop_if_cancelled()
-            decoder.keep(parents)
-            latest = Tokens(ids[:, -1].copy(), Sequences(np.ones_like(owners)))
-            attended = encoded and EncoderOutput(encoded.states, encoded.sequences.only(owners))
-            prefill = encoded is None and ids.shape[1] == 1
-            logits = decoder.next_logits(sources if prefill else latest, attended)
-            if encoded is not None and ids.shape[1] == 1 and not self.may_be_empty:
+            if translates and not ids.size and not self.may_be_empty:
                 parents, tokens, totals = first_words(ops, logits, self.beam, [start, end])
             else:
                 parents, tokens, totals = best_continuations(ops, logits, totals, owners, widths)
             owners, ids = owners[parents], np.column_stack([ids[parents], tokens])
             if watch:
-                watch(ids[:, 1:], totals)
+                watch(ids, totals)
 
-            length, ended = ids.shape[1] - 1, ids[:, -1] == end
+            length, ended = ids.shape[1], ids[:, -1] == end
             done = ended | (length >= limits[owners])
             for row in np.flatnonzero(done):
-                total, text = float(totals[row]), ids[row, 1 : length + 1 - ended[row]].tolist()
+                total, text = float(totals[row]), ids[row, : length - ended[row]].tolist()
                 score = total / length**self.length_penalty
                 finished[owners[row]].append(Hypothesis(text, total, score, bool(ended[row])))
                 widths[owners[row]] -= 1
-            owners, totals, ids, parents = (x[~done] for x in (owners, totals, ids, parents))
+            if done.all():
+                break
+            owners, totals, ids = owners[~done], totals[~done], ids[~done]
+            decoder.fork(parents[~done])
+            logits = decoder.step(ids[:, -1])
         return [sorted(found, key=lambda x: (not x.complete, -x.score)) for found in finished]
 
 

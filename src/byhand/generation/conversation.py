@@ -3,66 +3,55 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import takewhile
 
 from byhand.arrays import Weights
-from byhand.engines.ops import Tensor
-from byhand.engines.stock import Proof
+from byhand.generation.decoder import Decoder
 from byhand.generation.windows import Windows
 
 
-@dataclass(frozen=True)
-class Turn:
-    ids: list[int]
-    tables: dict[str, Tensor]
-    capacity: int
-    made_by: tuple[str, int]  # the kind of engine, and the checksum of the weights
-    code: Proof
-
-
 class ChatCache:
-    """The keys and values of a model's latest turn, for a prompt that begins with its tokens.
+    """The decoder of a model's latest turn, for a prompt that begins with the same tokens.
 
-    They are used only while the model's code and weights are as they were.
+    It serves only the same kind of engine and the same weights, and no model with the user's code.
     """
 
     def __init__(self, weights: Weights) -> None:
         self.weights, self.lock = weights, threading.Lock()
-        self.latest: Turn | None = None
+        self.latest: dict[tuple[str, int], Decoder] = {}  # by the engine's kind and the checksum
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.weights,)
 
     @contextmanager
     def resumed(self, windows: Windows, prompt: list[int]) -> Iterator[list[int]]:
-        """Gives new windows what is known of a prompt, and yields the rest. Then keeps theirs."""
+        """Gives a new decoder what is known of a prompt, and yields the rest. Then keeps it."""
+        decoder = windows.decoder
+        if not decoder.own_code.allows_replay or len(prompt) > decoder.model.config.context:
+            yield prompt
+            return
+        key, known = (type(decoder.ops).__name__, self.weights.checksum()), 0
         with self.lock:
-            turn, self.latest = self.latest, None
-        made_by, count = (type(windows.ops).__name__, self.weights.checksum()), 0
-        if turn and not (turn.made_by == made_by and turn.code.covers(windows.model)):
-            turn = None
-        code, fits = turn.code if turn else Proof(windows.model), len(prompt) <= windows.context
-        if turn and fits and (cache := windows.decoder.cache):
+            earlier, self.latest = self.latest.get(key), {}
+        if earlier:
             # At least two tokens are left, since a lone one would go through another kernel.
-            pairs = zip(turn.ids, prompt[:-2], strict=False)
-            count = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-            windows.ids[0] = prompt[:count]
-            cache.restore(turn.tables, turn.capacity, count)
-        del turn
+            pairs = zip(earlier.ids(0), prompt[:-2], strict=False)
+            known = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+            decoder.take_over(earlier)
+            decoder.truncate([known])
+        del earlier  # with its replay's memory
         try:
-            yield prompt[count:]
+            yield prompt[known:]
         except GeneratorExit:  # a reply that was not read to its end
-            self.keep(windows, prompt, made_by, code)
+            self.keep(key, decoder, prompt)
             raise
-        self.keep(windows, prompt, made_by, code)
+        self.keep(key, decoder, prompt)
 
-    def keep(
-        self, windows: Windows, prompt: list[int], made_by: tuple[str, int], code: Proof
-    ) -> None:
-        ids, cache = windows.ids[0], windows.decoder.cache
-        if cache and code.holds and ids[: len(prompt)] == prompt:
-            # In int8, rounding would magnify the last bits by which a reply's keys differ from a
-            # prefill's. The next reply would then depend on whether the cache had been kept.
-            kept = prompt if self.weights.is_int8 else ids
-            self.latest = Turn(kept, cache.tables, cache.capacity, made_by, code)
+    def keep(self, key: tuple[str, int], decoder: Decoder, prompt: list[int]) -> None:
+        if decoder.ids(0)[: len(prompt)] != prompt:  # the reply overflowed the context
+            return
+        if self.weights.is_int8:
+            # Rounding would magnify the last bits by which a reply's keys differ from a prefill's.
+            # The next reply would then depend on whether the cache had been kept.
+            decoder.truncate([len(prompt)])
+        self.latest = {key: decoder}

@@ -1,7 +1,7 @@
 """Every choice of architecture. The defaults are those of the default language model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -136,10 +136,12 @@ class Config:
     def rope_width(self) -> int:
         return int(self.head_width * self.rope_share)
 
-    def window_of(self, layer: int) -> int:
-        """The sliding window of one of the decoder's layers, or 0."""
-        is_sliding = self.window_pattern[layer % len(self.window_pattern)] == "S"
-        return self.sliding_window if is_sliding else 0
+    def of_layer(self, layer: int, causal: bool = True) -> "Config":
+        """What one block is built from. Only those that the pattern marks have the window."""
+        slides = causal and self.window_pattern[layer % len(self.window_pattern)] == "S"
+        if slides or not self.sliding_window:
+            return self
+        return replace(self, sliding_window=0)
 
     def rope_scaling(self) -> tuple[float, ...]:
         """The factor on each of RoPE's frequencies. Empty if there is no scaling."""

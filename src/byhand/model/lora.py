@@ -13,30 +13,21 @@ from functools import partial
 import numpy as np
 
 from byhand.arrays import Array, Parameter, Source, Weights
-from byhand.model.layers import Layer, Linear
+from byhand.model.layer import Layer
+from byhand.model.layers import Linear
 
 A, B = "lora_a", "lora_b"
 
 
-def add_adapters(layer: Layer, rank: int) -> None:
-    """Freeze every parameter in a layer, and give each `Linear` in it an adapter."""
-    for name, part in vars(layer).items():
-        if isinstance(part, list):
-            part[:] = map(_frozen, part)
-        vars(layer)[name] = _frozen(part)
-    for part in layer.parts():
-        if isinstance(part, Layer) and not (isinstance(part, Linear) and part.adapter):
-            add_adapters(part, rank)
-    if isinstance(layer, Linear):
-        inputs, outputs = layer.weight.shape
-        layer.adapter = [
-            layer.declare(A, (inputs, rank), "matrix"),
-            layer.declare(B, (rank, outputs), "matrix"),
-        ]
-
-
-def _frozen(part: object) -> object:
-    return replace(part, trainable=False) if isinstance(part, Parameter) else part
+def add_adapters(model: Layer, rank: int) -> None:
+    """Give each `Linear` in a model its A and its B."""
+    for layer in model.all_layers():
+        if isinstance(layer, Linear):
+            inputs, outputs = layer.weight.shape
+            layer.adapter = [
+                layer.declare(A, (inputs, rank), "matrix"),
+                layer.declare(B, (rank, outputs), "matrix"),
+            ]
 
 
 def is_adapter(name: str) -> bool:

@@ -3,33 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from itertools import cycle
-from typing import Any, TypeGuard
+from dataclasses import dataclass, replace
 
 from byhand.arrays import Array, Batch, Parameter, Sequences, Tokens
-from byhand.engines import stock
-from byhand.engines.ops import AttentionMask, Ops, PositionFrequencies, Scope, Tensor
+from byhand.engines.ops import AttentionMask, Cache, Ops, PositionFrequencies, Scope, Tensor
+from byhand.model import lora
 from byhand.model.config import Config
-from byhand.model.kv_cache import KVCache
-from byhand.model.layers import (
-    Attention,
-    AttentionContext,
-    FeedForward,
-    Identity,
-    Layer,
-    Norm,
-    scoped,
-)
-from byhand.model.lora import add_adapters
-
-
-@dataclass(frozen=True)
-class EncoderOutput:
-    """The encoder's output, which the decoder attends to."""
-
-    states: Tensor  # [source tokens, width]
-    sequences: Sequences
+from byhand.model.layer import Layer
+from byhand.model.layers import Attention, AttentionContext, FeedForward, Identity, Norm
 
 
 class Transformer(Layer):
@@ -37,6 +18,8 @@ class Transformer(Layer):
         """`block` is a subclass of `Block`, for a design of your own."""
         super().__init__("model")
         block = block or Block
+        if config.parallel_residual:
+            block = in_parallel(block)
         self.config = config
         shape = (config.vocabulary, config.width)
         embedding = source = Parameter("embedding.weight", shape, "embedding")
@@ -50,7 +33,7 @@ class Transformer(Layer):
         if config.output_layer:
             self.output = embedding if config.tied else Parameter("output.weight", shape, "output")
         if config.lora_rank:
-            add_adapters(self, config.lora_rank)
+            lora.add_adapters(self, config.lora_rank)
 
     def loss(self, ops: Ops, batch: Batch, mean: bool = True, smoothing: float = 0.0) -> Tensor:
         """The mean, or else the sum, of −ln p(label). In training, with any auxiliary losses."""
@@ -73,13 +56,19 @@ class Transformer(Layer):
         ops: Ops,
         tokens: Tokens,
         encoded: EncoderOutput | None = None,
-        cache: KVCache | None = None,
+        cache: Cache | None = None,
     ) -> Tensor:
         """[sequences, vocabulary]: the logits of each sequence's last token."""
         x, sequences = self.decoder(ops, tokens, encoded, cache), tokens.sequences
         if len(tokens.ids) > len(sequences):
             x = ops.gather("last", x, sequences.starts + sequences.lengths - 1)
         return ops.unembed("logits", x, self.output)
+
+    def parameters(self) -> list[Parameter]:
+        """With LoRA, all but the adapters are frozen."""
+        if not self.config.lora_rank:
+            return super().parameters()
+        return [replace(x, trainable=lora.is_adapter(x.name)) for x in super().parameters()]
 
 
 class Stack(Layer):
@@ -89,91 +78,53 @@ class Stack(Layer):
         super().__init__(name)
         self.causal, self.scale = name == "decoder", config.score_scale
         layers = config.layers if name == config.stack else config.encoder_layers
+        configs = [config.of_layer(index, self.causal) for index in range(layers)]
         cross = self.causal and config.encoder_layers > 0
         self.embedding = Embedding(name, config, table)
-        self.blocks = [block(f"{name}.{index}", config, cross) for index in range(layers)]
-        self.windows = [config.window_of(index) if self.causal else 0 for index in range(layers)]
+        self.blocks = [block(f"{name}.{index}", own, cross) for index, own in enumerate(configs)]
+        self.specs = list(map(AttentionSpec.of, configs))
         self.norm = Norm.of(f"{name}.final_norm", config) if config.final_norm else None
-        self.scope = Scope(name, None, "input")
-        for index, layer in enumerate(self.blocks):
-            layer.scope = Scope(name, index, "")
-            for part in layer.parts():
-                if isinstance(part, Layer):
-                    part.set_scope(Scope(name, index, part.name.removeprefix(f"{layer.name}.")))
-        if self.norm:
-            self.norm.scope = Scope(name, None, "final_norm")
 
     def __call__(
         self,
         ops: Ops,
         tokens: Tokens,
         encoded: EncoderOutput | None = None,
-        cache: KVCache | None = None,
+        cache: Cache | None = None,
     ) -> Tensor:
-        queries = tokens.sequences
-        positions = cache.positions if cache else queries.positions  # [tokens]
-        x, rope = self.embedding(ops, tokens.ids, positions)  # [tokens, width]
-        keys = cache.sequences if cache else queries
-        contexts, cross = {}, None
-        for window in dict.fromkeys(self.windows):
-            mask = AttentionMask(queries, keys, self.causal, window, self.scale)
-            contexts[window] = AttentionContext(mask, rope, cache=cache)
-        if encoded:
-            mask = AttentionMask(queries, encoded.sequences, causal=False, scale=self.scale)
-            cross = AttentionContext(mask, encoded=encoded.states, cache=cache)
-        ops.sequences, ops.cache = queries, cache
-        for block, window in zip(self.blocks, cycle(self.windows)):
-            x = block(ops, x, contexts[window], cross)
-        ops.cache = None  # or an idle engine would keep its memory
-        return self.norm(ops, x) if self.norm else x
+        with ops.reading(self.name, tokens, cache):
+            x = self.embedding(ops, tokens.ids, ops.positions)  # [tokens, width]
+            contexts, cross = self.self_attention(ops), self.cross_attention(ops, encoded)
+            for index, block in enumerate(self.blocks):
+                ops.scope = Scope(self.name, index, "")
+                x = block(ops, x, contexts[index], cross)
+            ops.scope = Scope(self.name, None, "final_norm")
+            return self.norm(ops, x) if self.norm else x
 
+    def self_attention(self, ops: Ops) -> list[AttentionContext]:
+        """For each block. Those that are alike share one mask, and one table of RoPE's angles."""
+        queries, keys = ops.sequences, ops.cache.extended if ops.cache else ops.sequences
+        ropes: dict[PositionFrequencies | None, Tensor | None] = {None: None}
+        contexts = {}
+        for spec in dict.fromkeys(self.specs):
+            if spec.rope and spec.rope not in ropes:
+                ropes[spec.rope] = ops.sinusoids(f"{self.name}.positions", ops.positions, spec.rope)
+            mask = AttentionMask(queries, keys, self.causal, spec.window, self.scale)
+            contexts[spec] = AttentionContext(mask, ropes[spec.rope], cache=ops.cache)
+        return [contexts[spec] for spec in self.specs]
 
-class Embedding(Layer):
-    """A vector for each token, and what tells the model where the token stands."""
-
-    def __init__(self, name: str, config: Config, table: Parameter) -> None:
-        super().__init__(name)
-        self.config = config
-        self.table = table
-        if config.positions == "learned":
-            shape = (config.context, config.width)
-            self.position_table = self.declare("positions.weight", shape, "embedding")
-        elif config.positions == "rotary":
-            self.frequencies = PositionFrequencies(
-                config.rope_width,
-                config.position_base,
-                False,
-                config.rope_scaling(),
-                config.rope_amplitude,
-            )
-        elif config.positions == "sinusoidal":
-            self.frequencies = PositionFrequencies(
-                config.width, config.position_base, interleaved=True
-            )
-
-    def __call__(self, ops: Ops, ids: Array, positions: Array) -> tuple[Tensor, Tensor | None]:
-        """The input of the first block and, for rotary positions, RoPE's sines and cosines."""
-        config, name, rope = self.config, f"{self.name}.positions", None
-        x = ops.gather(f"{self.name}.embedding", self.table, ids)
-        if config.scale_embedding:
-            x = ops.scale(f"{self.name}.scaled_embedding", x, math.sqrt(config.width))
-        if config.positions == "rotary":
-            rope = ops.sinusoids(name, positions, self.frequencies)
-        elif config.positions == "learned":
-            x = ops.add(f"{self.name}.input", x, ops.gather(name, self.position_table, positions))
-        elif config.positions == "sinusoidal":
-            x = ops.add(f"{self.name}.input", x, ops.sinusoids(name, positions, self.frequencies))
-        return ops.dropout(f"{self.name}.dropout", x), rope
+    def cross_attention(self, ops: Ops, encoded: EncoderOutput | None) -> AttentionContext | None:
+        if encoded is None:
+            return None
+        mask = AttentionMask(ops.sequences, encoded.sequences, causal=False, scale=self.scale)
+        return AttentionContext(mask, encoded=encoded.states, cache=ops.cache)
 
 
 class Block(Layer):
     """Attention, then a feed-forward layer. A translator's decoder has cross-attention between."""
 
-    parallel = False
-
     def __init__(self, name: str, config: Config, cross: bool) -> None:
         super().__init__(name)
-        self.parallel = config.parallel_residual
         self.attention = Residual(Attention(f"{name}.attention", config), config)
         if cross:
             self.cross_attention = Residual(Attention(f"{name}.cross_attention", config), config)
@@ -185,10 +136,6 @@ class Block(Layer):
         self, ops: Ops, x: Tensor, context: AttentionContext, cross: AttentionContext | None
     ) -> Tensor:
         """[tokens, width] → [tokens, width]"""
-        attention, mlp = self.attention, self.feed_forward
-        if is_pre_norm(attention) and is_pre_norm(mlp) and not cross:  # a GPT
-            y = attention.add(ops, x, attention.sublayer(ops, attention.norm(ops, x), context))
-            return mlp.add(ops, y, mlp.sublayer(ops, mlp.norm(ops, x if self.parallel else y)))
         x = self.attention(ops, x, context)
         if cross:
             x = self.cross_attention(ops, x, cross)
@@ -205,23 +152,92 @@ class Residual(Layer):
         self.norm = Norm.of(f"{self.name}.norm", config)
 
     def __call__(self, ops: Ops, x: Tensor, *context: AttentionContext) -> Tensor:
-        if self.pre_norm:
-            return self.add(ops, x, self.sublayer(ops, self.norm(ops, x), *context))
-        return self.norm(ops, self.add(ops, x, self.sublayer(ops, x, *context)))
+        with ops.inside(self.name):
+            if self.pre_norm:
+                return self.add(ops, x, self.sublayer(ops, self.norm(ops, x), *context))
+            return self.norm(ops, self.add(ops, x, self.sublayer(ops, x, *context)))
 
-    @scoped
     def add(self, ops: Ops, x: Tensor, change: Tensor) -> Tensor:
         """x + dropout(change)"""
         change = ops.dropout(f"{self.name}.dropout", change)
-        return ops.add(f"{self.name}.residual", x, change) if self.adds else change
+        return ops.residual(f"{self.name}.residual", x, change) if self.adds else change
 
 
-STOCK_RESIDUAL = Residual.__call__
+class Embedding(Layer):
+    """A vector for each token. Unless RoPE does so later, it also tells where the token stands."""
+
+    def __init__(self, name: str, config: Config, table: Parameter) -> None:
+        super().__init__(name)
+        self.config, self.table, self.frequencies = config, table, frequencies_of(config)
+        if config.positions == "learned":
+            shape = (config.context, config.width)
+            self.position_table = self.declare("positions.weight", shape, "embedding")
+
+    def __call__(self, ops: Ops, ids: Array, positions: Array) -> Tensor:
+        config, name = self.config, f"{self.name}.positions"
+        x = ops.gather(f"{self.name}.embedding", self.table, ids)
+        if config.scale_embedding:
+            x = ops.scale(f"{self.name}.scaled_embedding", x, math.sqrt(config.width))
+        if config.positions == "learned":
+            x = ops.add(f"{self.name}.input", x, ops.gather(name, self.position_table, positions))
+        if config.positions == "sinusoidal":
+            x = ops.add(f"{self.name}.input", x, ops.sinusoids(name, positions, self.frequencies))
+        return ops.dropout(f"{self.name}.dropout", x)
 
 
-def is_pre_norm(layer: Any) -> TypeGuard[Residual]:
-    """Whether a part of a block is x + sublayer(norm(x)). A subclass may put any layer there."""
-    return type(layer).__call__ is STOCK_RESIDUAL and layer.pre_norm
+def frequencies_of(config: Config) -> PositionFrequencies:
+    """Those of RoPE, or else of the sinusoidal encoding of 2017."""
+    if config.positions != "rotary":
+        return PositionFrequencies(config.width, config.position_base, interleaved=True)
+    scaling, amplitude = config.rope_scaling(), config.rope_amplitude
+    return PositionFrequencies(config.rope_width, config.position_base, False, scaling, amplitude)
+
+
+@dataclass(frozen=True)
+class AttentionSpec:
+    """How one block's self-attention treats positions."""
+
+    window: int
+    rope: PositionFrequencies | None
+
+    @classmethod
+    def of(cls, config: Config) -> AttentionSpec:
+        rope = frequencies_of(config) if config.positions == "rotary" else None
+        return cls(config.sliding_window, rope)
+
+
+@dataclass(frozen=True)
+class EncoderOutput:
+    """The encoder's output, which the decoder attends to."""
+
+    states: Tensor  # [source tokens, width]
+    sequences: Sequences
+
+    def only(self, which: Array) -> EncoderOutput:
+        return EncoderOutput(self.states, self.sequences.only(which))
+
+
+class ParallelBlock(Block):
+    """x + attention(x) + feed_forward(x): both read the block's input, as in GPT-NeoX."""
+
+    def __call__(
+        self, ops: Ops, x: Tensor, context: AttentionContext, cross: AttentionContext | None
+    ) -> Tensor:
+        attended, part = self.attention(ops, x, context), self.feed_forward
+        if type(part) is Residual and part.pre_norm:  # its change is at hand
+            with ops.inside(part.name):
+                return part.add(ops, attended, part.sublayer(ops, part.norm(ops, x)))
+        change = ops.subtract(f"{self.name}.change", part(ops, x), x)
+        return ops.add(f"{self.name}.sum", attended, change)
+
+
+def in_parallel(block: type[Block]) -> type[Block]:
+    """The same block, with `ParallelBlock` in the place of `Block` among its ancestors."""
+    if block is Block:
+        return ParallelBlock
+    if issubclass(block, ParallelBlock):
+        return block
+    return type(block.__name__, (block, ParallelBlock), {})
 
 
 class GivenAttention(Stack):
@@ -238,11 +254,11 @@ class GivenAttention(Stack):
         self.keys = self.declare("keys", (rows, config.kv_heads * width), "given")
         self.values = self.declare("values", (rows, config.kv_heads * config.value_width), "given")
         sides = Sequences([config.vocabulary]), Sequences([rows])
-        self.mask = AttentionMask(*sides, config.causal, config.window_of(0), config.score_scale)
+        window = config.of_layer(0, config.causal).sliding_window
+        self.mask = AttentionMask(*sides, config.causal, window, config.score_scale)
 
     def __call__(self, ops: Ops, *unread: object) -> Tensor:
-        name = f"{self.name}.heads"
-        return ops.attend(name, self.queries, self.keys, self.values, self.heads, self.mask)
-
-
-stock.remember(Transformer)
+        ops.scope, name = self.scope, f"{self.name}.heads"
+        heads = ops.attend(name, self.queries, self.keys, self.values, self.heads, self.mask)
+        ops.scope = Scope()
+        return heads

@@ -9,6 +9,7 @@ from byhand.arrays import Batch, Weights, sum_of_squares
 from byhand.engines.engine import DropoutState, Engine
 from byhand.model import induction
 from byhand.model.transformer import Transformer
+from byhand.own_code import OwnCode
 from byhand.runtime.process_group import ProcessGroup
 from byhand.runtime.thread_pool import ThreadPool
 from byhand.training.config import RunConfig
@@ -43,6 +44,7 @@ class Trainer:
             weights.zeros() for _ in self.engines if config.accumulate > 1 and not self.sum
         ]
         self.loss = partial(model.loss, mean=False, smoothing=config.label_smoothing)
+        self.replay = OwnCode(model).allows_replay
         # What is measured and kept is a running average of the weights, or else the weights.
         self.result = weights.copy() if config.average else weights
         self.readers = (
@@ -100,7 +102,7 @@ class Trainer:
             gradient.flat[:] = 0
         for turn, (part, dropout) in enumerate(parts[thread :: self.pool.count]):
             into = self.spares[thread] if turn else gradient
-            total += engine.differentiate(self.loss, part, into, dropout)
+            total += engine.differentiate(self.loss, part, into, dropout, self.replay)
             if into is not gradient:
                 gradient.flat += into.flat
         return total
@@ -111,7 +113,7 @@ class Trainer:
         into, total = self.contributors[thread], 0.0
         for number in range(thread, len(parts), self.pool.count):
             (part, dropout), into.part = parts[number], number
-            total += engine.differentiate(self.loss, part, into, dropout)
+            total += engine.differentiate(self.loss, part, into, dropout, self.replay)
         return total
 
     def release_memory(self) -> None:

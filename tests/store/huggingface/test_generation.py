@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import byhand
-from byhand.model.decoding import Decoder
+from byhand.generation.decoder import Decoder
 
 TEMPLATE = (
     "{% for m in messages %}{{ bos_token + m.role + ':' + m.content + eos_token }}{% endfor %}"
@@ -55,8 +55,8 @@ def test_greedy_text_with_a_repetition_penalty_is_that_of_transformers(stock, sa
 @pytest.mark.parametrize("how", [{"engine": "plain"}, {"engine": "fast"}, {"precision": "int8"}])
 def test_a_chat_reads_only_what_is_new(stock, how, monkeypatch):
     folder = stock("llama", tokens={"chat_template": TEMPLATE}, max_position_embeddings=512)
-    model, read, reread = byhand.load(folder, **how), [], Decoder.reread
-    monkeypatch.setattr(Decoder, "reread", lambda *x: read.append(len(x[3].ids)) or reread(*x))
+    model, read, append = byhand.load(folder, **how), [], Decoder.append
+    monkeypatch.setattr(Decoder, "append", lambda *x: read.append(len(x[1][0])) or append(*x))
 
     def prefilled():
         fresh = byhand.load(folder, **how)

@@ -4,23 +4,22 @@ It replaces the plain engine's ops where that pays, and inherits the others. Imp
 the compiled kernels, or compiles them the first time.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from byhand.arrays import Array, Parameter
-from byhand.engines import plain, stock
+from byhand.engines import plain
 from byhand.engines.fast import activations, basic, positions, routing, updates
 from byhand.engines.fast.attention import Attend
 from byhand.engines.fast.buffers import Buffers
-from byhand.engines.fast.calling_out import CalledOut
 from byhand.engines.fast.norms import Norm
 from byhand.engines.fast.products import Products
 from byhand.engines.fast.replay import FastOp
 from byhand.engines.fast.softmax import Loss, top_k
-from byhand.engines.ops import Ops, Tensor
+from byhand.engines.ops import Tensor
 from byhand.engines.plain import Plain
 from byhand.engines.tape import Op
 
@@ -68,7 +67,8 @@ class Fast(Plain, Products):
         shape = rows, like.value.shape[1]
         if self.large or rows * shape[1] > REUSED_TABLE:
             self.tables.keep_only(rows * shape[1])  # unused ones would add up
-        return self.constant(name, self.tables.empty(shape))
+        self.calls = None  # a replay would not make the table again
+        return Tensor(name, self.tables.empty(shape))
 
     def top_k(self, logits: Tensor, k: int) -> tuple[Array, Array]:
         if k > SHORT_LIST:
@@ -95,34 +95,17 @@ class Fast(Plain, Products):
         op.kind = kind
         return op
 
-    def call_out(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        inputs: Sequence[Any],
-        parameters: Callable[[], Sequence[Parameter]],
-    ) -> Any:
-        if self.calls is None or not all(type(x) is Tensor for x in inputs):
-            self.calls = None  # a replay could not bring a mask, say, up to date
-            return function(*inputs)
-        return CalledOut(self, name, [x.name for x in inputs]).record(function, inputs, parameters)
-
     def kernel_for(self, kind: str, settings: Mapping[str, Any]) -> type[FastOp] | None:
         if kind == "fused_loss":
             return Loss
         op = self.table.get(kind, Op)
         kernel = self.kernels.get(op)
-        return kernel if kernel and not stock.is_patched(op) and kernel.accepts(settings) else None
+        return kernel if kernel and kernel.accepts(settings) else None
 
     def loss(
         self, x: Tensor, table: Parameter, labels: Array, count: int | None, smoothing: float
     ) -> Tensor:
-        parts = [plain.basic.Unembed, plain.softmax.CrossEntropy]
-        in_table = [self.table["unembed"], self.table["cross_entropy"]]
-        if self.hooks or in_table != parts or not all(map(stock.is_stock, [Ops, *parts])):
+        if self.hooks:
             return super().loss(x, table, labels, count, smoothing)
         settings = {"labels": labels, "count": count, "smoothing": smoothing}
         return self.apply("fused_loss", "loss", x, table, **settings)
-
-
-stock.remember(Fast, Products, FastOp, Loss, Fast.kernels, *Fast.kernels.values())

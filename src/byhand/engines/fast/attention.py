@@ -41,7 +41,6 @@ from byhand.engines.fast.tile import TILE_COLUMNS as BLOCK
 from byhand.engines.fast.tile import TILE_ROWS
 from byhand.engines.ops import AttentionMask
 from byhand.engines.plain.softmax import MASKED
-from byhand.engines.stock import is_stock
 
 NO_BIAS = np.empty((0, 1), np.float32)
 
@@ -74,7 +73,7 @@ class Attend(FastOp):
 
     @staticmethod
     def accepts(settings: Mapping[str, Any]) -> bool:
-        return is_stock(type(settings["mask"])) and "value_width" not in settings
+        return type(settings["mask"]) is AttentionMask and "value_width" not in settings
 
     def bias_of(self, mask: AttentionMask, heads: int) -> Array:
         if isinstance(mask.bias, np.ndarray):

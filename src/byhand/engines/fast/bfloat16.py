@@ -17,14 +17,13 @@ from typing import Any, cast
 import numpy as np
 
 from byhand.arrays import Array, Parameter, Weights
-from byhand.engines import plain, stock
 from byhand.engines.engine import LARGE
 from byhand.engines.fast import Fast
 from byhand.engines.fast.jit import Matrix, helper, kernel
 from byhand.engines.fast.replay import FastOp
 from byhand.engines.fast.simd import LANES, choose, load, pair_up, spread, store, transpose_square
 from byhand.engines.fast.tile import TILE_COLUMNS, TILE_ROWS, tile_of_pairs
-from byhand.engines.ops import Ops, Tensor
+from byhand.engines.ops import Tensor
 from byhand.engines.plain.updates import NEWTON_SCHULZ, ROUNDS
 
 A, B, C = map(np.float32, NEWTON_SCHULZ)
@@ -47,12 +46,9 @@ class FastBfloat16(Fast):
     def lora(
         self, name: str, x: Tensor, weight: Parameter, bias: Parameter | None, *adapter: Parameter
     ) -> Tensor:
-        parts = [plain.basic.Linear, plain.basic.Add]
-        in_table = [self.table["linear"], self.table["add"]]
-        unchanged = in_table == parts and all(map(stock.is_stock, [Ops, *parts]))
         paired = all(size % 2 == 0 for size in weight.shape) and len(x.value) > FEW_ROWS
         is_frozen = weight.name in self.weights.frozen
-        if self.hooks or self.observer or not (unchanged and paired and is_frozen):
+        if self.hooks or self.observer or not (paired and is_frozen):
             return super().lora(name, x, weight, bias, *adapter)
         return self.apply("fused_lora", name, x, weight, *adapter, *filter(None, [bias]))
 
@@ -238,6 +234,3 @@ def newton_schulz(x: Matrix, spare: Matrix, gram: Matrix, factor: Matrix, room: 
         cells, results = x.reshape(-1), spare.reshape(-1)
         for cell in range(len(cells)):
             cells[cell] = results[cell]
-
-
-stock.remember(FastBfloat16)

@@ -14,7 +14,6 @@ from llvmlite import ir
 from numba import types
 
 from byhand.arrays import Array
-from byhand.engines import stock
 from byhand.engines.fast.jit import Matrix, Row, helper, kernel
 from byhand.engines.fast.replay import FastOp, ReplayingTape
 from byhand.engines.fast.simd import (
@@ -246,6 +245,3 @@ def multiply(
                     for c in range(0, min(TILE_COLUMNS, columns - column), LANES):
                         earlier = load(output, row + i, column + c) if adds else spread(0)
                         store(earlier + load(edge, i, c), output, row + i, column + c)
-
-
-stock.remember(Lora)

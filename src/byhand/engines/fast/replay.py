@@ -1,7 +1,7 @@
 """A tape that goes through the model's Python code once, and then only repeats its kernel calls.
 
 Between two kernels a thread needs the GIL. The less Python it runs there, the less often the
-other threads wait for it. Only stock code is replayed: see `engines/stock.py` and `calling_out.py`.
+other threads wait for it. Only byhand's own layers are replayed: see own_code.py.
 """
 
 from __future__ import annotations
@@ -19,7 +19,6 @@ from byhand.engines.engine import LARGE, DropoutState, Loss, Receiver
 from byhand.engines.fast.buffers import Buffers, keep_freed_memory, unwatched
 from byhand.engines.fast.jit import entry_point
 from byhand.engines.ops import Replayer, Tensor
-from byhand.engines.stock import Proof
 from byhand.engines.tape import Op, Tape
 
 TRAINING_PROGRAMS = 64
@@ -72,23 +71,24 @@ class Programs:
 class ReplayingTape(Tape):
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
-        self.buffers, self.users_buffers = Buffers(), Buffers()
+        self.buffers = Buffers()
         self.into: dict[str, Array | None] = {}  # where each parameter's gradient goes, if known
         self.claimed: set[str] = set()  # those that an op has written there
         self.receiver: Receiver | None = None
         self.first_uses: dict[str, Op] = {}  # of each parameter that the receiver has yet to get
         self.calls: list[Call] | None = None  # while a program is being recorded
-        # For `CalledOut`: the latest batch, the loss's count, and the sum of its auxiliary losses.
-        self.batch: Batch
-        self.count: int | None = None
-        self.users_loss = 0.0
         self.programs = Programs(TRAINING_PROGRAMS, keys_vary=True)
 
     def replayer(self, keys_vary: bool) -> Replayer:
         return partial(Programs(1, keys_vary).run, self)
 
     def differentiate(
-        self, loss: Loss, batch: Batch, into: Weights | Receiver, dropout: DropoutState
+        self,
+        loss: Loss,
+        batch: Batch,
+        into: Weights | Receiver,
+        dropout: DropoutState,
+        replay: bool = False,
     ) -> float:
         """A receiver gets each gradient as soon as it is whole, and its memory is used again."""
 
@@ -107,25 +107,15 @@ class ReplayingTape(Tape):
 
         # Each batch has other rows to leave out of the loss, so a replay could not serve again.
         skips_rows = self.weights.size > LARGE and batch.scored < MOSTLY_SCORED * len(batch.labels)
-        proof = None if skips_rows else self.prove("training", loss)
-        if proof is None:
+        if skips_rows or not replay:
             return float(compute().value.item())
-        self.calls_out, self.batch, self.users_loss = type(proof) is not Proof, batch, 0.0
-        batch = _rounded(batch, 1 if self.calls_out else ROUNDING)
+        batch = _rounded(batch, ROUNDING)
         arrays = batch.arrays()
         self.set_dropout(dropout)
         # A program keeps the gradient's memory alive, so no other can have the same address.
         place = into.flat.ctypes.data if isinstance(into, Weights) else into
-        key = proof, place, dropout.rate, *map(len, arrays)
-        try:
-            loss_of_stock = self.programs.run(self, key, arrays, compute).value.item()
-        finally:
-            self.calls_out = False
-        return float(loss_of_stock) + self.users_loss
-
-    def with_auxiliary(self, loss: Tensor, labels: Array, count: int | None) -> Tensor:
-        self.count = count
-        return super().with_auxiliary(loss, labels, count)
+        key = loss, place, dropout.rate, *map(len, arrays)
+        return float(self.programs.run(self, key, arrays, compute).value.item())
 
     def propagate(self, loss: Tensor) -> dict[str, Array]:
         if self.receiver:
@@ -147,20 +137,15 @@ class ReplayingTape(Tape):
     def forward(self, op: Op, arrays: list[Array], settings: Mapping[str, Any]) -> Array:
         if isinstance(op, FastOp):
             return op.forward(*arrays, **settings)
-        if self.calls_out and self.calls is not None and not settings:
-            self.ops.pop(op.name, None)
-            again, inputs = partial(self.apply, op.kind, op.name), map(Tensor, op.inputs, arrays)
-            output: Tensor = self.call_out(op.name, again, list(inputs), list)
-            return output.value
         self.calls = None  # a plain op computes outside `run`, so it cannot be replayed
         if self.learning:
             keep_freed_memory()
         arrays = [self.widened(x) if x.dtype == np.uint16 else x for x in arrays]
         return np.ascontiguousarray(op.forward(*arrays, **settings), np.float32)
 
-    def constant(self, name: str, array: Array) -> Tensor:
+    def from_numpy(self, name: str, array: Array) -> Array:
         self.calls = None  # nor can new memory
-        return super().constant(name, array)
+        return super().from_numpy(name, array)
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> None:
         function(*arguments)
@@ -202,7 +187,7 @@ def _recorded(argument: Any) -> Any:
 def _rounded(batch: Batch, rows: int) -> Batch:
     """A few idle rows at the end make batches of unequal examples come in only a few shapes.
 
-    The rows belong to no sequence and have no label, so they change no result of stock code.
+    The rows belong to no sequence and have no label, so they change no result of byhand's layers.
     """
 
     def filled(array: Array, value: int = 0) -> Array:

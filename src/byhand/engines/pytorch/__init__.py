@@ -92,20 +92,20 @@ class Torch(TorchOps, Engine):
             return updates.orthogonalise(matrices)
 
     def differentiate(
-        self, loss: Loss, batch: Batch, into: Weights, dropout: DropoutState
+        self, loss: Loss, batch: Batch, into: Weights, dropout: DropoutState, replay: bool = False
     ) -> float:
+        self.learner.begin_pass()
         self.learner.dropout_rate, self.learner.auxiliary = dropout.rate, ()
         self.learner.seeds = [dropout.seed % 2**32, *dropout.rows_before]
         sequences = batch.inputs.sequences
         # Compiled code is for one shape, so it serves only windows of running text.
         compiles = self.compiles and sequences.even_length and not batch.source
-        proof = self.learner.prove_stock("training", loss) if compiles else None
-        if compiles and proof is None:
-            self.compiles = False
+        if compiles and not replay:
+            self.compiles = compiles = False
             self.notify("torch.compile is off: the model has code of yours, which runs every step.")
-        if proof is None:
+        if not compiles:
             return self.backpropagate(lambda: unwrap(loss(self.learner, batch)), into)
-        key = proof, len(sequences), sequences.even_length
+        key = loss, len(sequences), sequences.even_length
         if key in self.compiled:
             return self.backpropagate(lambda: self.compiled[key](batch), into)
         began, self.compiled[key] = time.monotonic(), self.compile(loss, sequences)

@@ -4,7 +4,7 @@ An op with no entry in `FUNCTIONS` runs the plain engine's code.
 """
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from byhand.arrays import IGNORED, Array, Parameter, Weights
-from byhand.engines import ops, stock
+from byhand.engines import ops
 from byhand.engines.ops import AttentionMask, Operand, Ops, PositionFrequencies, label_count
 from byhand.engines.plain import Plain
 from byhand.engines.plain.routing import chosen_in
@@ -25,14 +25,15 @@ MOST_LOGITS = 1 << 27
 
 class TorchOps(Ops):
     def __init__(self, parameters: Mapping[str, Tensor], like: Tensor) -> None:
-        self.parameters, self.scope = parameters, ops.Scope()
+        Ops.__init__(self)
+        self.parameters = parameters
         self.like = like  # has the type and the device to compute in
         self.dropout_rate = 0.0
         self.seeds: Any = None  # the seed, and the rows before this part in each stack
 
-    def apply(self, kind: str, name: str, *inputs: Operand, **settings: Any) -> ops.Tensor:
-        if self.observer:
-            self.observer(kind, name, inputs, settings)
+    def compute(
+        self, kind: str, name: str, inputs: Sequence[Operand], settings: dict[str, Any]
+    ) -> Any:
         tensors = [self.parameter(x) if isinstance(x, Parameter) else unwrap(x) for x in inputs]
         if self.is_fused(kind, name, settings):
             output = self.fused(kind, tensors, settings)
@@ -40,19 +41,14 @@ class TorchOps(Ops):
             op = self.plain_op(kind, name, [x.name for x in inputs])
             output = ThroughNumpy.apply(op, settings, self.like, *tensors)  # type: ignore[no-untyped-call]
         if self.hooks and self.hooks.wants(name):
-            return self.constant(name, self.hooks.visit(name, to_numpy(output)))
-        return wrap(name, output)
+            return like(self.like, self.hooks.visit(name, to_numpy(output)))
+        return output
 
     def is_fused(self, kind: str, name: str, settings: Mapping[str, Any]) -> bool:
         """Whether a PyTorch function can stand in for the plain op."""
         if kind not in FUNCTIONS:
             return False
-        if torch.compiler.is_compiling() or kind not in Plain.table:
-            return True  # only stock code is compiled
-        unchanged = stock.is_stock_entry(Plain.table, kind) and stock.is_stock(Plain.table[kind])
-        if stock.is_stock_entry(FUNCTIONS, kind) and not unchanged:
-            return False
-        if self.hooks is None:
+        if self.hooks is None or kind not in Plain.table:
             return True
         op = self.plain_op(kind, name, [])
         declared = bool(op.about or op.steps)  # if not, only running it shows what steps it has
@@ -72,15 +68,17 @@ class TorchOps(Ops):
 
     def parameter(self, parameter: Parameter) -> Tensor:
         name = parameter.name
+        if name not in self.parameters:
+            raise ops.unknown_parameter(name)
         tensor = self.parameters[name].to(self.like.dtype)  # a frozen one may be in bfloat16
         if self.hooks is None or not self.hooks.wants(name):
             return tensor
         if name not in self.hooked_parameters:
             self.hooked_parameters[name] = self.hooks.visit(name, to_numpy(tensor))
-        return unwrap(self.constant(name, self.hooked_parameters[name]))
+        return like(self.like, self.hooked_parameters[name])
 
-    def constant(self, name: str, array: Array) -> ops.Tensor:
-        return wrap(name, like(self.like, array))
+    def from_numpy(self, name: str, array: Array) -> Any:
+        return like(self.like, array)
 
     def array(self, x: ops.Tensor) -> Array:
         return to_numpy(unwrap(x))
@@ -95,12 +93,13 @@ class TorchOps(Ops):
     def dropout(self, name: str, x: ops.Tensor) -> ops.Tensor:
         if not self.dropout_rate:
             return x
-        value = unwrap(x)
+        name, value = self.unique(name), unwrap(x)
         first = self.seeds[2 if self.scope.stack == "encoder" else 1] * value.shape[1]
         cells = torch.arange(value.numel(), device=value.device).view(value.shape) + first
         hashes = scramble(cells & WORD, scramble(self.seeds[0], salt_of(name)))
         kept = hashes >= int(self.dropout_rate * 2**32)
-        return wrap(name, value * kept / (1 - self.dropout_rate))
+        output: Any = value * kept / (1 - self.dropout_rate)
+        return ops.Tensor(name, output, self.origin)
 
     def loss(
         self, x: ops.Tensor, table: Parameter, labels: Array, count: int | None, smoothing: float
@@ -217,7 +216,7 @@ def attend(
         return x.transpose(1, 2).reshape(-1, heads * x.shape[3])
 
     fused = partial(functional.scaled_dot_product_attention, scale=mask.scale)
-    is_stock = torch.compiler.is_compiling() or stock.is_stock(type(mask))
+    is_stock = type(mask) is AttentionMask
     length, key_length = mask.queries.even_length, mask.keys.even_length
     aligned = length in (1, key_length) or not mask.causal
     if is_stock and mask.is_simple and length and key_length and aligned:
@@ -321,5 +320,3 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "auxiliary_loss": lambda x, weight, count: weight * x.sum(0, True) / count,
     "total_loss": lambda loss, *auxiliary: sum(auxiliary, loss),
 }
-
-stock.remember(TorchOps, FUNCTIONS)

@@ -1,11 +1,11 @@
 """One decoding step with the KV cache, beside the full pass that it saves."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from byhand.arrays import Array, Tokens
+from byhand.arrays import Array
 from byhand.engines.ops import Operand, Tensor
 from byhand.errors import ByhandError
 from byhand.explain.lessons.notes import Heading, Notes, array_of, quoted, tokens
@@ -13,7 +13,7 @@ from byhand.explain.lessons.options import KvCacheOptions
 from byhand.explain.trace.passes import axes_of
 from byhand.explain.trace.recorder import Recorder
 from byhand.explain.trace.step import Axis, Record, Step
-from byhand.model.kv_cache import KVCache
+from byhand.generation.decoder import Decoder
 
 CACHED = (
     "Reused from the KV cache: the {} of the earlier tokens. No token sees a later one, so the "
@@ -27,7 +27,6 @@ class CachingRecorder(Recorder):
     """The cache's tables are plain arrays. What is read from them is a given step."""
 
     everything: Axis  # the tokens so far
-    cross: Mapping[str, Axis] = {}  # the cached results of cross-attention's keys and values
 
     def zeros(self, name: str, rows: int, like: Tensor) -> Tensor:
         return Tensor(name, np.zeros((rows, like.shape[1])))
@@ -42,14 +41,17 @@ class CachingRecorder(Recorder):
         both = np.concatenate([cached.value, x.value], axis=0)
         return self.listed(f"{name}.cache", both, GROWN.format(_word(name)), self.everything)
 
-    def apply(self, kind: str, name: str, *inputs: Operand, **settings: Any) -> Tensor:
+    def compute(
+        self, kind: str, name: str, inputs: Sequence[Operand], settings: dict[str, Any]
+    ) -> Array:
+        """An input that this step has not computed is the source's keys or values."""
         operands = [
-            self.reused(x.name, np.asarray(x.value), SOURCE, self.cross[x.name])
-            if isinstance(x, Tensor) and x.name in self.cross
+            self.reused(x.name, np.asarray(x.value), SOURCE, self.axes["encoder"])
+            if isinstance(x, Tensor) and x.name not in self.rows
             else x
             for x in inputs
         ]
-        return super().apply(kind, name, *operands, **settings)
+        return super().compute(kind, name, operands, settings)
 
     def reused(self, name: str, value: Array, about: str, rows: Axis) -> Tensor:
         return self.listed(f"{name}.cached", value, about.format(_word(name)), rows)
@@ -115,17 +117,18 @@ def _decode_last(notes: Notes, full: Record) -> Recorder:
     everything = axes["decoder"]
     prefill = CachingRecorder(full.weights, axes | {"decoder": tokens(everything.labels[:-1])})
     prefill.weights.step = notes.model.saved.weights.step
-    cache, earlier = KVCache(prefill, 1, len(ids)), Tokens.pack([ids[:-1]])
-    encoded = model.encode(prefill, batch.source)
-    cache.extend(earlier)
-    model.decoder(prefill, earlier, encoded, cache)
+    decoder = Decoder(model, prefill, sources=batch.source, expected_length=len(ids))
+    if not decoder.own_code.allows_cache:
+        raise ByhandError(
+            f"{notes.model.name} decodes without a KV cache: a layer of yours in it does not say "
+            "cacheable = True, or an op per_token = True."
+        )
+    decoder.append([ids[:-1].tolist()])
 
     recorder = CachingRecorder(full.weights, axes | {"decoder": tokens(everything.labels[-1:])})
-    recorder.everything, cache.ops, last = everything, recorder, Tokens.pack([ids[-1:]])
-    recorder.cross = {x.name: axes["encoder"] for pair in cache.cross.values() for x in pair}
-    recorder.weights.step = prefill.weights.step
-    cache.extend(last)
-    model.next_logits(recorder, last, encoded, cache)
+    recorder.everything, recorder.weights.step = everything, prefill.weights.step
+    recorder.origin, decoder.ops = prefill.origin, recorder
+    decoder.step(ids[-1:])
     return recorder
 
 

@@ -5,22 +5,22 @@ differ. So each pass joins the batch at its own layer, with only its later token
 earlier ones' keys and values from the corrupted pass. The last layer needs only the last token.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from typing import Any, get_args
 
 import numpy as np
 
-from byhand.arrays import Array, Sequences, Tokens
+from byhand.arrays import Array, Sequences
 from byhand.engines.hooks import Hooks
 from byhand.engines.ops import Ops, Tensor
 from byhand.errors import ByhandError
 from byhand.explain.patching.prompts import Prompts, labels_of
-from byhand.explain.patching.sites import Over, Site, Survey, last_states, logit_differences
+from byhand.explain.patching.sites import Baseline, Over, Site, last_states, logit_differences
 from byhand.explain.patching.table import PatchTable
 from byhand.generation.predictor import Predictor
-from byhand.model.kv_cache import KVCache
 from byhand.model.layers import AttentionContext
 
 BATCH_TOKENS = 1024
@@ -31,14 +31,14 @@ def patch(model: Predictor, prompts: Prompts, over: Over) -> PatchTable:
         raise ByhandError(f"over must be heads, layers or positions, not {over!r:.60}.")
     length, tokens = len(prompts.clean), tokens_to_read(model, prompts, over)
     with model.engines.lend(tokens) as ops:
-        survey = Survey(model.transformer, ops, prompts, over)
-    if not survey.sites:
+        baseline = Baseline(model.transformer, ops, prompts, over)
+    if not baseline.sites:
         lacking = "attention" if over == "heads" else "residual connections"
         raise ByhandError(f"{model.name} has no {lacking}. Patch over positions instead.")
-    clean, corrupted = map(float, survey.differences)
-    found = dict.fromkeys(survey.sites, corrupted)
-    passes = Passes(model, prompts, survey)
-    sites = [x for x in found if x.step in survey.clean and passes.first(x) < length]
+    clean, corrupted = map(float, baseline.differences)
+    found = dict.fromkeys(baseline.sites, corrupted)
+    passes = Passes(model, prompts, baseline)
+    sites = [x for x in found if x.step in baseline.clean and passes.first(x) < length]
     threads, longest = model.engines.threads, max(length, len(prompts.translation or []))
     count = threads * -(-len(sites) * longest // (BATCH_TOKENS * threads))
     batches = [sites[n::count] for n in range(min(count, len(sites)))]  # of equal cost
@@ -63,14 +63,31 @@ def tokens_to_read(model: Predictor, prompts: Prompts, over: Over) -> int:
     return rows * columns * (length + len(prompts.translation or []))
 
 
+class EarlierTokens:
+    """In place of a KV cache: each pass overwrites its later tokens in a copy of the corrupted."""
+
+    def __init__(self, tables: list[Tensor], firsts: list[int], length: int) -> None:
+        self.tables = cycle(tables)  # the keys, and then the values
+        self.queries = Sequences(length - np.array(firsts))
+        self.extended = Sequences([length] * len(firsts))
+        self.positions = self.queries.positions + np.repeat(firsts, self.queries.lengths)
+        self.new_rows = self.extended.starts.repeat(self.queries.lengths) + self.positions
+
+    def append(self, ops: Ops, name: str, new: Tensor) -> Tensor:
+        return ops.put(name, next(self.tables), self.new_rows, new)
+
+    def once(self, project: Callable[[], tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+        return project()
+
+
 class Passes:
-    def __init__(self, model: Predictor, prompts: Prompts, survey: Survey) -> None:
-        self.model, self.prompts, self.survey = model.transformer, prompts, survey
+    def __init__(self, model: Predictor, prompts: Prompts, baseline: Baseline) -> None:
+        self.model, self.prompts, self.baseline = model.transformer, prompts, baseline
         self.length, self.same = len(prompts.clean), prompts.first_difference
 
     def first(self, site: Site) -> int:
         """The first position that a pass must compute. If the patch changes nothing, the length."""
-        if not self.survey.resumable:
+        if not self.baseline.resumable:
             return 0
         if site.position is None:
             return self.same
@@ -78,7 +95,7 @@ class Passes:
 
     def run(self, ops: Ops, sites: list[Site]) -> Array:
         """Each site's logit difference. The sites are in the order of their layers."""
-        x = self.resumed(ops, sites) if self.survey.resumable else self.whole(ops, sites)
+        x = self.resumed(ops, sites) if self.baseline.resumable else self.whole(ops, sites)
         return logit_differences(self.model, ops, self.prompts, x)
 
     def whole(self, ops: Ops, sites: list[Site]) -> Tensor:
@@ -90,19 +107,23 @@ class Passes:
         return x
 
     def resumed(self, ops: Ops, sites: list[Site]) -> Tensor:
-        stack, survey, last = self.model.decoder, self.survey, self.length - 1
+        stack, baseline, last = self.model.decoder, self.baseline, self.length - 1
         x = None  # [rows of the passes so far, width]
         for layer in range(sites[0].layer, len(stack.blocks)):
             block: Any = stack.blocks[layer]
             begun = [site for site in sites if site.layer <= layer]
-            firsts, given = list(map(self.first, begun)), survey.inputs[layer]
+            firsts, given = list(map(self.first, begun)), baseline.inputs[layer]
             if joining := [given.value[self.first(s) :] for s in begun if s.layer == layer]:
                 rows = np.concatenate([ops.array(x), *joining] if x else joining)
-                if given.name in survey.clean:
+                if given.name in baseline.clean:
                     self.patched(given.name, begun, firsts, rows)
                 x = ops.constant("stream", rows)
             assert x
-            tables = self.keys_and_values(ops, block.name, len(begun))
+            copies = np.tile(np.arange(self.length), len(begun))
+            tables = [
+                ops.gather("copies", ops.constant("corrupted", table), copies)
+                for table in baseline.keys_and_values[layer]
+            ]
             context = self.context(ops, layer, firsts, tables)
             if layer == len(stack.blocks) - 1:
                 attention, queries = block.attention, context.mask.queries
@@ -116,27 +137,15 @@ class Passes:
         assert x
         return stack.norm(ops, x) if stack.norm else x
 
-    def keys_and_values(self, ops: Ops, block: str, passes: int) -> dict[str, Tensor]:
-        """A copy of the corrupted pass's for each pass, which will overwrite its own tokens'."""
-        rows = np.tile(np.arange(self.length), passes)
-        return {
-            name: ops.gather(name, ops.constant(name, table), rows)
-            for name, table in self.survey.keys_and_values.items()
-            if name.startswith(f"{block}.")
-        }
-
     def context(
-        self, ops: Ops, layer: int, firsts: list[int], tables: dict[str, Tensor]
+        self, ops: Ops, layer: int, firsts: list[int], tables: list[Tensor]
     ) -> AttentionContext:
         """For passes that each read the prompt from some position to its end."""
-        context, cache = self.survey.contexts[layer], KVCache(ops, len(firsts), self.length)
-        cache.tables, cache.sequences = tables, Sequences(firsts, cache.sequences.starts)
-        tokens = Tokens.pack(self.prompts.corrupted[first:] for first in firsts)
-        cache.extend(tokens)
+        context, earlier = self.baseline.contexts[layer], EarlierTokens(tables, firsts, self.length)
         if rope := context.rope:
-            rope = ops.gather(rope.name, ops.constant(rope.name, rope.value), cache.positions)
-        mask = replace(context.mask, queries=tokens.sequences, keys=cache.sequences)
-        return replace(context, mask=mask, rope=rope, cache=cache)
+            rope = ops.gather(rope.name, ops.constant(rope.name, rope.value), earlier.positions)
+        mask = replace(context.mask, queries=earlier.queries, keys=earlier.extended)
+        return replace(context, mask=mask, rope=rope, cache=earlier)
 
     def hooks(self, sites: list[Site], firsts: list[int], block: str = "") -> Hooks:
         """For all steps, or for those of one block's own sites."""
@@ -149,7 +158,7 @@ class Passes:
 
     def patched(self, step: str, sites: list[Site], firsts: Sequence[int], x: Array) -> Array:
         """x has each pass's rows in turn, from its first position on."""
-        clean, start = self.survey.clean[step], 0
+        clean, start = self.baseline.clean[step], 0
         for site, first in zip(sites, firsts, strict=True):
             own, start = x[start : start + len(clean) - first], start + len(clean) - first
             if site.step == step:

@@ -4,17 +4,18 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
 from byhand.arrays import Array, Tokens
+from byhand.engines.hooks import Hooks
 from byhand.engines.ops import Operand, Ops, Tensor
 from byhand.errors import ByhandError
 from byhand.explain.patching.prompts import Prompts
-from byhand.model.kv_cache import KVCache
 from byhand.model.layers import AttentionContext
-from byhand.model.transformer import Transformer
+from byhand.model.transformer import Block, ParallelBlock, Transformer
+from byhand.own_code import OwnCode
 
 Over: TypeAlias = Literal["heads", "layers", "positions"]
 
@@ -31,20 +32,12 @@ class Site:
     position: int | None = None  # or else all of them
 
 
-def last_states(
-    model: Transformer,
-    ops: Ops,
-    prompts: Prompts,
-    rows: list[list[int]],
-    cache: KVCache | None = None,
-) -> Tensor:
+def last_states(model: Transformer, ops: Ops, prompts: Prompts, rows: list[list[int]]) -> Tensor:
     """[prompts, width]: the final state of the last token that the decoder reads."""
     source, tokens = None, Tokens.pack(rows)
     if prompts.translation:
         source, tokens = tokens, Tokens.pack([prompts.translation] * len(rows))
-    if cache:
-        cache.extend(tokens)
-    x, sequences = model.decoder(ops, tokens, model.encode(ops, source), cache), tokens.sequences
+    x, sequences = model.decoder(ops, tokens, model.encode(ops, source)), tokens.sequences
     return ops.gather("last", x, sequences.starts + sequences.lengths - 1)
 
 
@@ -56,7 +49,7 @@ def logit_differences(model: Transformer, ops: Ops, prompts: Prompts, x: Tensor)
     return differences
 
 
-class Survey:
+class Baseline:
     """It watches the ops, and so finds the sites of any block. The clean rows come first."""
 
     def __init__(self, model: Transformer, ops: Ops, prompts: Prompts, over: Over) -> None:
@@ -66,20 +59,19 @@ class Survey:
         self.clean: dict[str, Array] = {}  # by step
         self.awaited: set[str] = set()  # steps that have yet to be an op's input
         # A stock GPT's passes can go on from any layer and position of the corrupted one's.
-        self.resumable = not model.encoder and bool(ops.prove_stock("decoding", model))
+        self.resumable = not model.encoder and _has_stock_blocks(model)
         self.inputs: list[Tensor] = []  # of each block, in NumPy
         self.contexts: list[AttentionContext] = []
-        cache = KVCache(ops, 2, self.length) if self.resumable else None
+        self.keys_and_values: list[list[Array]] = []  # of each block, in the corrupted pass
         ops.observer = self.see
         try:
-            both = [prompts.clean, prompts.corrupted]
-            x = last_states(self.watched(model), ops, prompts, both, cache)
+            with ops.hooked(Hooks()):  # so that each step has the name that a hook will find
+                both = [prompts.clean, prompts.corrupted]
+                x = last_states(self.watched(model), ops, prompts, both)
         finally:
             ops.observer = None
         self.differences = logit_differences(model, ops, prompts, x)
-        tables = cache.tables if cache else {}
-        self.keys_and_values = {name: self.half(x, 1) for name, x in tables.items()}
-        del self.ops  # other threads read the survey, each with an engine of its own
+        del self.ops  # other threads read it, each with an engine of its own
 
     def watched(self, model: Transformer) -> Transformer:
         """The model, with the blocks that read the prompt called through `enter`."""
@@ -100,21 +92,22 @@ class Survey:
         if self.resumable:
             rope = context.rope and Tensor(context.rope.name, self.half(context.rope, 1))
             self.inputs.append(Tensor(x.name, self.half(x, 1)))
-            self.contexts.append(replace(context, rope=rope, cache=None))
+            self.contexts.append(replace(context, rope=rope))
         return block(ops, x, context, *rest)
 
     def see(
         self, kind: str, name: str, inputs: Sequence[Operand], settings: Mapping[str, Any]
     ) -> None:
         scope = self.ops.scope
+        if self.resumable and kind == "attend":
+            self.keys_and_values.append([self.half(cast(Tensor, x), 1) for x in inputs[1:3]])
         if self.over == "heads" and kind == "attend":
             row, heads = name.removesuffix(".heads"), settings["heads"]
             self.sites += [Site(row, n, name, scope.layer or 0, (n, heads)) for n in range(heads)]
             self.awaited.add(name)
-        if self.over == "layers" and kind == "add" and name.endswith(".residual"):
+        if self.over == "layers" and kind == "residual":
             row, step = f"{scope.stack}.{scope.layer}", inputs[1].name
-            sublayer = name.removeprefix(f"{row}.").removesuffix(".residual")
-            self.sites.append(Site(row, sublayer, step, scope.layer or 0))
+            self.sites.append(Site(row, scope.sublayer, step, scope.layer or 0))
             self.awaited.add(step)
         for x in inputs:
             if isinstance(x, Tensor) and x.name in self.awaited:
@@ -126,3 +119,8 @@ class Survey:
             raise ByhandError(f"{x.name} cannot be patched: it has no row for each token.")
         rows: Array = np.split(self.ops.array(x), 2)[which].copy()
         return rows
+
+
+def _has_stock_blocks(model: Transformer) -> bool:
+    stock = all(type(block) in (Block, ParallelBlock) for block in model.decoder.blocks)
+    return stock and OwnCode(model).allows_replay

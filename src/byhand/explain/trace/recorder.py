@@ -1,7 +1,7 @@
 """The plain engine, with every named result kept as a step."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -32,7 +32,9 @@ class Recorder(Plain):
     ) -> None:
         """`axes` labels each stack's tokens, each embedding table, and the vocabulary."""
         super().__init__(Weights([], np.float64))
+        self.begin_pass()
         self.held, self.axes, self.replacing = held, axes, replacing or Hooks()
+        self.parameters = {parameter.name: parameter for parameter in held}
         self.phase: Phase = "forward"
         self.steps: dict[str, Step] = {}
         self.stored: dict[str, Stored] = {}  # parameters, and the outputs of ops
@@ -41,7 +43,9 @@ class Recorder(Plain):
 
     # The forward pass
 
-    def apply(self, kind: str, name: str, *inputs: Operand, **settings: Any) -> Tensor:
+    def compute(
+        self, kind: str, name: str, inputs: Sequence[Operand], settings: dict[str, Any]
+    ) -> Array:
         earlier = [self.rows[x.name] for x in inputs if x.name in self.rows]
         tokens = self.axes[self.scope.stack or "decoder"]
         self.rows[name] = earlier[0] if earlier else tokens
@@ -50,21 +54,17 @@ class Recorder(Plain):
             self.rows[name] = Axis(labels, earlier[0].tokens)
         elif inputs and not earlier and kind != "gather":  # it is made of parameters alone
             self.rows[name] = Axis.numbered(0)
-        output = super().apply(kind, name, *inputs, **settings)
-        self.stored[name] = cast(Stored, output.value)
+        output = super().compute(kind, name, inputs, settings)
+        self.stored[name] = cast(Stored, output)
         self.rows[name] = cast(Step, self.stored[name].steps[0]).rows
         return output
 
-    def constant(self, name: str, array: Array) -> Tensor:
-        value, tokens = (
-            super().constant(name, array).value,
-            self.axes[self.scope.stack or "decoder"],
-        )
+    def from_numpy(self, name: str, array: Array) -> Any:
+        value, tokens = super().from_numpy(name, array), self.axes[self.scope.stack or "decoder"]
         rows = tokens if value.ndim > 1 and len(value) == len(tokens) else None
         step = self.describe(name, value.shape, descriptions.CONSTANT, "constant", rows)
-        stored: Any = self.keep(step, value)
         self.rows[name] = step.rows
-        return Tensor(name, stored)
+        return self.keep(step, value)
 
     def array(self, x: Tensor) -> Array:
         return traced(x.value).to_choose_by()
@@ -72,6 +72,7 @@ class Recorder(Plain):
     def parameter(self, parameter: Parameter) -> Any:
         name = parameter.name
         if name not in self.stored:
+            parameter = self.parameters[name]  # the weights know whether it is frozen
             about, rows = descriptions.of_parameter(parameter), self.axes.get(name)
             step = self.describe(name, parameter.shape, about, "parameter", rows)
             self.stored[name] = self.keep(step, self.held[parameter])

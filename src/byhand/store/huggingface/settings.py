@@ -173,6 +173,7 @@ def settings_for(kind: str, config: Config) -> Json:
         theirs["sliding_window"] = config.sliding_window or None
     if kind in ("qwen2", "qwen3") and config.sliding_window:
         sliding, full = LAYER_TYPES
-        types = [sliding if config.window_of(layer) else full for layer in range(config.layers)]
+        layers = map(config.of_layer, range(config.layers))
+        types = [sliding if layer.sliding_window else full for layer in layers]
         theirs |= {"use_sliding_window": True, "layer_types": types}
     return theirs

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from byhand.arrays import Array, Weights
-from byhand.engines import plain, stock
+from byhand.engines import plain
 from byhand.engines.engine import DropoutState
 from byhand.engines.fast import Fast, basic, softmax
 from byhand.engines.fast.int8.kernels import GROUP, product, product_part, round_part, unpack
@@ -144,6 +144,3 @@ class FastInt8(Fast):
         job = team.job(product_part, parts, reads=matrix.memory)
         self.run(product, team.board, job, output, x, matrix.columns, matrix.panels, bias, rounded)
         return output
-
-
-stock.remember(FastInt8, FastInt8.kernels)
