@@ -124,7 +124,7 @@ def test_mistakes_are_refused_before_anything_is_written(refused, arguments, wor
 )
 def test_the_sheets_differ_and_are_equally_easy(model, only):
     students, options = [f"student {n}" for n in range(12)], WorksheetOptions(only)
-    predictor = byhand.load(model).predictor
+    predictor = byhand.load(model)
     efforts, first_answers = [], set()
     for sheet in exercises_for(predictor, students, Setup(), options, print):
         values = {step.name: sheet.values[step] for step in sheet.steps if not step.vocabulary}

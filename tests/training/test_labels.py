@@ -88,11 +88,12 @@ def test_explain_score_and_batch_read_a_text_as_classify_does(run):
     shares = np.exp(logits[ids]) / np.exp(logits[ids]).sum()
     found = model.classify(text).probabilities
     assert dict(zip(model.tokenizer.labels, shares, strict=True)) == pytest.approx(found, abs=1e-4)
-    wanted = logits[model.tokenizer.labels["so so"]] - np.logaddexp.reduce(logits)
+    wanted = logits[model.tokenizer.labels["so so"]] - np.logaddexp.reduce(logits[ids])
     assert model.loss(model.batch([text], ["so so"])) == pytest.approx(-wanted, abs=1e-3)
-    assert model.score(text, ["so so"]) == pytest.approx([np.log(found["so so"])], abs=1e-3)
+    assert model.score(text, ["so so"]) == pytest.approx([wanted], abs=1e-3)
     assert model.explain(text, "so so")["loss"].item() == pytest.approx(-wanted, abs=1e-3)
-    own = logits[model.tokenizer.labels[max(found, key=found.get)]] - np.logaddexp.reduce(logits)
+    own = logits[model.tokenizer.labels[max(found, key=found.get)]]
+    own -= np.logaddexp.reduce(logits[ids])
     assert model.explain(text)["loss"].item() == pytest.approx(-own, abs=1e-3)
     with pytest.raises(ByhandError, match="is not a label"):
         model.explain(text, "god")

@@ -54,10 +54,13 @@ def generate(
         if as_json:
             say(json.dumps({"messages": messages}))
         return
-    openings = [_opening(model, each, options.chats) for each in prompts]
+    openings = [
+        model.kind.shown_before(each) if isinstance(each, str) and not options.chats else ""
+        for each in prompts
+    ]
     repeated = [each for each in prompts for _ in range(samples)]
     texts, begun = [""] * len(repeated), -1
-    for index, text, is_last in continuations(model.predictor, repeated, options):
+    for index, text, is_last in continuations(model, repeated, options):
         if as_json:
             texts[index] += text
             continue
@@ -77,24 +80,13 @@ def generate(
 def _read(inputs: InputFile, model: "byhand.Model") -> list["str | Messages"]:
     file = inputs.for_model(model)
     prompts: list[str | Messages]
-    if model.tokenizer.labels or model.saved.task:
+    if model.kind.refusal("write"):
         prompts = [text for text in file.sources() if text.strip()]
     else:
         prompts = list(file.prompts())
     if not prompts:
         raise ByhandError(f"{file.path} holds no prompt.")
     return prompts
-
-
-def _opening(model: "byhand.Model", prompt: object, chats: bool) -> str:
-    """What is shown before the new text."""
-    if chats or not isinstance(prompt, str):
-        return ""
-    if model.tokenizer.labels:
-        return prompt + " → "
-    if task := model.saved.task:
-        return prompt.rstrip("= ") + "=" if task.size else prompt + " "
-    return prompt
 
 
 def _converse(

@@ -39,15 +39,13 @@ def translate(
     if beam is not None and n_best and n_best > beam:
         raise ByhandError(f"--n-best {n_best} needs a --beam of at least {n_best}, not {beam}.")
     model = loading.load(name)
-    model.predictor.require_decoder()
-    if not model.translates:
-        raise ByhandError(f"{name} is a language model. Use generate.")
+    model.require("translate")
     search = {
         "beam": None if beam == 1 else beam,
         "n_best": n_best,
         "length_penalty": length_penalty,
     }
-    if model.saved.task and (given := [x for x in search if search[x] is not None]):
+    if not model.kind.searches and (given := [x for x in search if search[x] is not None]):
         raise ByhandError(f"{flag(given[0])} does not apply to a task, whose answer is greedy.")
     beam = max(Search.beam, n_best or 0) if beam is None else beam
     length_penalty = Search.length_penalty if length_penalty is None else length_penalty

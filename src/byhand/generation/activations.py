@@ -13,8 +13,9 @@ from byhand.data.kinds import Prompt
 from byhand.engines.hooks import EvenBatch, Hooks, Replacement
 from byhand.engines.ops import Ops, Tensor
 from byhand.errors import ByhandError
+from byhand.generation.classifier import Classifier
 from byhand.generation.predictor import Predictor
-from byhand.model.transformer import Stack
+from byhand.model.transformer import Stack, Transformer
 from byhand.runtime import memory
 
 Text: TypeAlias = Prompt | Iterable[int]  # a text, a conversation, or token ids
@@ -58,7 +59,7 @@ def activations(
             x = ops.unembed("logits", x, transformer.output)
         hooks.check_used(hooks.replace, "replace")
         if model.config.output_layer and not hooks.used.issuperset(patterns):
-            _loss(ops, x, run.tokens)
+            _loss(transformer, ops, x, run.tokens)
     hooks.check_used(patterns, "read")
     return hooks.values
 
@@ -132,9 +133,12 @@ def _as_far_as_needed(stack: Stack, patterns: list[str]) -> Stack:
     return shorter
 
 
-def _loss(ops: Ops, logits: Tensor, tokens: Tokens) -> None:
+def _loss(model: Transformer, ops: Ops, logits: Tensor, tokens: Tokens) -> None:
     """For the probabilities and the loss. Each token's label is the one after it."""
     labels = np.roll(tokens.ids, -1)
     labels[tokens.sequences.starts - 1] = IGNORED
     count = max(len(labels) - len(tokens.sequences), 1)
-    ops.apply("cross_entropy", "loss", logits, labels=labels, count=count, smoothing=0)
+    if isinstance(model, Classifier):  # no token of a text is a label, so it has no loss
+        model.cross_entropy(ops, logits, np.full_like(labels, IGNORED), count)
+    else:
+        ops.apply("cross_entropy", "loss", logits, labels=labels, count=count, smoothing=0)

@@ -9,6 +9,7 @@ from byhand.engines.engine import DropoutState
 from byhand.engines.ops import Ops, Tensor
 from byhand.engines.pool import Engines
 from byhand.errors import ByhandError
+from byhand.generation.classifier import Classifier
 from byhand.generation.conversation import ChatCache
 from byhand.model.transformer import Transformer
 from byhand.store.folder import SavedModel
@@ -17,11 +18,15 @@ from byhand.store.folder import SavedModel
 class Predictor:
     """Generation, evaluation and explaining all start from one, in training as after it."""
 
+    transformer: Transformer
+
     def __init__(self, saved: SavedModel, engines: Engines, name: str = "The model") -> None:
         self.saved, self.engines, self.name = saved, engines, name
-        self.config, self.tokenizer, self.task = saved.config, saved.tokenizer, saved.task
-        self.kind = saved.kind
-        self.transformer = Transformer(saved.config, saved.block)
+        self.config, self.tokenizer, self.kind = saved.config, saved.tokenizer, saved.kind
+        if self.kind.labels:
+            self.transformer = Classifier(saved.config, saved.block, self.kind.labels.values())
+        else:
+            self.transformer = Transformer(saved.config, saved.block)
         self.translates = saved.config.encoder_layers > 0
         self.chat_cache: ChatCache | None = None
 
@@ -41,9 +46,6 @@ class Predictor:
             )
         if reason := self.kind.refusal(use):
             raise ByhandError(f"{self.name} {reason}")
-
-    def require_output_layer(self) -> None:
-        self.require("predict")
 
     def require_decoder(self) -> None:
         self.require("decode")

@@ -78,7 +78,10 @@ def _models(notes: Notes, options: CheckpointsOptions) -> Iterator[Predictor]:
         raise ByhandError("This sheet compares several models. Mark it against its key.")
     if notes.others:
         for other in notes.others:
-            if other.tokenizer.ids != model.tokenizer.ids or other.translates != model.translates:
+            if (
+                other.tokenizer.ids != model.tokenizer.ids
+                or other.kind.searches != model.kind.searches
+            ):
                 raise ByhandError(
                     f"{other.name} and {model.name} have different tokens, or are of different "
                     "kinds, so their steps cannot be compared."

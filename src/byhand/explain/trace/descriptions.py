@@ -48,6 +48,8 @@ PURPOSES = {
     "and gradients get a direct path back.",
     "logits": "Each token's final row is compared with a row for every token of the vocabulary. "
     "A higher score means a more probable token.",
+    "label_logits": "A classifier must answer with a label. The mask adds −∞ to every other "
+    "token's logit, so the labels share all the probability.",
 }
 PURPOSEFUL = {"gather", "scale", "add", "multiply", "linear", "unembed"}  # the kinds of those ops
 CONSTANT = "Numbers that the layer supplies. They are not learned, and get no gradient."

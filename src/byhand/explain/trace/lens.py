@@ -38,6 +38,8 @@ def lens(record: Record, model: Transformer, positions: slice = slice(None)) -> 
     ops.unembed("logits", x, model.output)
     ops.ops.clear()  # ops refer back to the recorder, which would be a reference cycle
     scores = ops.steps["logits"].value
+    if "label_mask" in record.steps:  # a classifier's
+        scores += record["label_mask"].value
     scores -= scores.max(1, keepdims=True)  # softmax, in place: a vocabulary is large
     scores /= np.exp(scores, out=scores).sum(1, keepdims=True)
     return dict(zip((step.name for step in ends), np.split(scores, len(ends)), strict=True))

@@ -16,6 +16,7 @@ from byhand.explain.trace import descriptions
 from byhand.explain.trace.recorder import Recorder
 from byhand.explain.trace.setup import Setup
 from byhand.explain.trace.step import Axis, Labels, Record, Step
+from byhand.generation.classifier import Classifier
 from byhand.model.transformer import GivenAttention, Transformer
 from byhand.store.folder import SavedModel
 
@@ -70,7 +71,11 @@ def record_forward(recorder: Recorder, model: Transformer, batch: Batch) -> Tens
     if not model.config.output_layer:
         return states
     list_ids("labels", batch.labels, Scope())
-    loss = recorder.loss(states, model.output, batch.labels, max(batch.scored, 1), 0.0)
+    if isinstance(model, Classifier):
+        logits = recorder.unembed("logits", states, model.output)
+        loss = model.cross_entropy(recorder, logits, batch.labels, batch.scored)
+    else:
+        loss = recorder.loss(states, model.output, batch.labels, max(batch.scored, 1), 0.0)
     if not batch.scored:
         for name in ("labels", "loss.by_position", "loss"):
             del recorder.steps[name]
