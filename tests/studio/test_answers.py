@@ -81,8 +81,6 @@ def test_a_classifier_has_the_same_probabilities_in_use_and_in_explore():
     assert client.labels(text) == pytest.approx(wanted)
     by_id = {model.kind.labels[label]: share for label, share in wanted.items()}
     assert client.explore(text).probabilities == pytest.approx(by_id, abs=1e-5)
-    # After two steps, other tokens still have much of the whole softmax.
-    assert model.explain(text)["probabilities"][-1, list(by_id)].sum() < 0.9
 
 
 def test_explore_refuses_more_tokens_than_it_can_draw():

@@ -11,7 +11,6 @@ from byhand.api.blocks import BlockOrFile, checked_block
 from byhand.api.callbacks import CallbackRunner, Callbacks
 from byhand.api.model import Model, PathLike
 from byhand.api.opening import open_model
-from byhand.data.datasets.base import Results
 from byhand.data.tasks.examples import runs_code, task_source
 from byhand.engines.loading import chosen_engine
 from byhand.errors import system_errors_named
@@ -86,7 +85,7 @@ def dry_run(
     progress: bool | Observer = True,
     block: BlockOrFile | None = None,
     **settings: Any,
-) -> Results:
+) -> reports.Plan:
     """What `train` would read and choose, as `byhand train --dry-run --json` prints it."""
     return reports.plan(launch_of(data, config, settings, progress, block).prepare())
 

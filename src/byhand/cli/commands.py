@@ -226,4 +226,4 @@ def info(name: ModelName, block: BlockFile = None, as_json: Json = False) -> Non
     from byhand.ui import reports
 
     model = byhand.load(name, block=block)
-    say(json.dumps(model.info()) if as_json else reports.description(model.info(), model.saved))
+    say(json.dumps(model.info()) if as_json else reports.description(model.name, model.saved))

@@ -1,7 +1,7 @@
 """Choose the columns to train on: those that were asked for, or used before, or are evident."""
 
 from byhand.data import columns, fields, labels, tables
-from byhand.data.columns import UnsuitableError
+from byhand.data.columns import UnclearColumnsError, UnsuitableError
 from byhand.data.corpus import Kind
 from byhand.data.records import Reader
 from byhand.data.tables import Record, Table
@@ -26,7 +26,7 @@ def labelled(reader: Reader, table: Table, is_required: bool, prompts: bool) -> 
     if fits and not is_required:
         fits, table.records = labels.peeked(table.records, pair_of, names[-1] in classes)
     if is_required and not fits:
-        raise UnsuitableError(
+        raise UnclearColumnsError(
             f"It is not clear which columns of {table.path} hold the texts and their labels: "
             f"it has {table.listing}. Name both with --columns."
         )
@@ -62,7 +62,7 @@ def unlabelled(
         advice.append(
             f"For pairs, name or number two with --columns, such as --columns {example!r}."
         )
-    raise UnsuitableError(
+    raise UnclearColumnsError(
         f"It is not clear which columns of {table.path} to read: it has {table.listing}. "
         + " ".join(advice)
     )

@@ -44,6 +44,10 @@ class UnsuitableError(ByhandError):
     """A file is sound, but is not data for this run. In a folder, it is left out."""
 
 
+class UnclearColumnsError(UnsuitableError):
+    """The user has to say which of a table's columns to read."""
+
+
 def plain(name: str) -> str:
     name = name.strip().casefold()
     return re.sub(r"^(text|sentence)[ _-]|[ _-](text|sentence)$", "", name)
@@ -122,7 +126,7 @@ def evident(contents: Contents, has_header: bool, pairs: bool, chat: bool) -> li
 
     One column is a text or a conversation. Of several, the last is the target or the reply.
     """
-    filled = {name: cells for name, cells in contents.items() if "".join(cells).strip()}
+    filled: Contents = {name: cells for name, cells in contents.items() if "".join(cells).strip()}
     text = [name for name in filled if name.casefold() == "text"]
     conversation = called(CONVERSATION, filled)[:1]
     if conversation and (chat or not text):

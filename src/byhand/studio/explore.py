@@ -133,7 +133,7 @@ def _check_length(kind: Kind, text: str, target: str, ids: list[int]) -> None:
 
 
 def _trace_of(studio: Studio, scene: Scene) -> SceneTrace:
-    trace = studio.models.open(scene.model).part(SceneCache).get(scene)
+    trace = studio.models.open(scene.model).cache(SceneCache).get(scene)
     if scene.reach == "update":
         trace.record.complete()
     return trace

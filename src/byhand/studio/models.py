@@ -43,14 +43,14 @@ class OpenModel:
         self.model, self.version = model, version
         self.size = sum(array.nbytes for array in model.weights.values())
         self.lock = threading.RLock()
-        self.parts: dict[object, object] = {}
+        self.caches: dict[object, object] = {}
 
-    def part(self, make: Callable[[Model], T]) -> T:
+    def cache(self, make: Callable[[Model], T]) -> T:
         """`make(model)`, made once, and dropped with the model: a cache of traces, say."""
         with self.lock:
-            if make not in self.parts:
-                self.parts[make] = make(self.model)
-            return cast(T, self.parts[make])
+            if make not in self.caches:
+                self.caches[make] = make(self.model)
+            return cast(T, self.caches[make])
 
 
 class Models:

@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import groupby
-from random import Random
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
-from byhand import builtin
 from byhand.api.model import Model
 from byhand.errors import ByhandError
 from byhand.explain.check.answers import Sheet
@@ -26,7 +24,9 @@ from byhand.explain.trace.notation import TEXT
 from byhand.explain.trace.recompute import Recorded, compute
 from byhand.explain.trace.step import Axis, Record, Step
 from byhand.settings import Whole
+from byhand.studio.examples import default_text
 from byhand.studio.state import Studio
+from byhand.ui.web.packing import Json
 
 DECIMALS = 2
 MOST_TOKENS = 12
@@ -49,7 +49,7 @@ class Working:
 
 
 @dataclass(frozen=True)
-class Question:
+class HintRequest:
     working: Working
     step: str
     row: Whole
@@ -64,39 +64,41 @@ class Topic:
     steps: list[Step]
 
 
-class Problems:
-    """A model's topics and exercises. The latest are kept, since each keystroke needs one."""
+class Assigned(NamedTuple):
+    topics: list[Topic]
+    topic: Topic
+    exercise: Exercise
+
+
+class ExerciseCache:
+    """A model's latest exercises are kept, since each keystroke needs one."""
 
     def __init__(self, model: Model) -> None:
-        refuse_if_large(model.predictor, "Choose one such as dog-1layer or tinyllm.")
-        predictor = model.predictor
+        refuse_if_large(model, "Choose one such as dog-1layer or tinyllm.")
+        self.model = model
+        self.record, self.get = lru_cache(8)(self.make_record), lru_cache(16)(self.make)
 
-        @lru_cache(8)
-        def record(text: str | None, target: str | None, is_drawn: bool) -> Record:
-            if text is None and builtin.examples_of(model.saved).text is None and model.saved.task:
-                text = model.saved.task.draw(Random(1))
-            found = record_of(predictor, Setup(text, target))
-            if any(len(x.rows) > MOST_TOKENS for x in found.values() if x.kind == "ids"):
-                raise ByhandError(f"That is a lot to do by hand. Keep to {MOST_TOKENS} tokens.")
-            if found.search:  # every draw is to have the same translation
-                target = [x for beam in found.search for x in beam if x.chosen][-1].text
-            target = found.setup.target or target
-            found = record_of(predictor, Setup(found.setup.text, target, "loss" in found))
-            return plain_record(predictor, found) if is_drawn else found
+    def make_record(self, text: str | None, target: str | None, is_drawn: bool) -> Record:
+        model = self.model
+        found = record_of(model, Setup(default_text(model) if text is None else text, target))
+        if any(len(x.rows) > MOST_TOKENS for x in found.values() if x.kind == "ids"):
+            raise ByhandError(f"That is a lot to do by hand. Keep to {MOST_TOKENS} tokens.")
+        if found.search:  # every draw is to have the same translation
+            target = [x for beam in found.search for x in beam if x.chosen][-1].text
+        target = found.setup.target or target
+        found = record_of(model, Setup(found.setup.text, target, backward="loss" in found))
+        return plain_record(model, found) if is_drawn else found
 
-        @lru_cache(16)
-        def exercise(problem: Problem) -> tuple[list[Topic], Topic, Exercise]:
-            found = record(problem.text, problem.target, problem.numbers > 0)
-            if not (topics := topics_of(found)):
-                raise ByhandError("Every step of that is too large to do by hand. Try less text.")
-            usual = next((x for x in topics if x.steps[0].head is not None), topics[0])
-            topic = next((x for x in topics if x.id == problem.topic), usual)
-            sheet = Exercise(found, topic.steps, DECIMALS)
-            if problem.numbers:
-                sheet = Drawer(predictor, sheet).exercise_for([problem.numbers])
-            return topics, topic, sheet
-
-        self.exercise = exercise
+    def make(self, problem: Problem) -> Assigned:
+        record = self.record(problem.text, problem.target, problem.numbers > 0)
+        if not (topics := topics_of(record)):
+            raise ByhandError("Every step of that is too large to do by hand. Try less text.")
+        usual = next((x for x in topics if x.steps[0].head is not None), topics[0])
+        topic = next((x for x in topics if x.id == problem.topic), usual)
+        exercise = Exercise(record, topic.steps, DECIMALS)
+        if problem.numbers:
+            exercise = Drawer(self.model, exercise).exercise_for([problem.numbers])
+        return Assigned(topics, topic, exercise)
 
 
 def topics_of(record: Record) -> list[Topic]:
@@ -113,18 +115,18 @@ def topics_of(record: Record) -> list[Topic]:
     return topics
 
 
-def exercise_of(studio: Studio, problem: Problem) -> tuple[list[Topic], Topic, Exercise]:
-    return studio.models.open(problem.model).part(Problems).exercise(problem)
+def _assigned(studio: Studio, problem: Problem) -> Assigned:
+    return studio.models.open(problem.model).cache(ExerciseCache).get(problem)
 
 
-def open_problem(studio: Studio, request: Problem) -> dict[str, object]:
+def open_problem(studio: Studio, request: Problem) -> Json:
     """The givens and the empty steps. No answer goes to the page."""
-    topics, topic, exercise = exercise_of(studio, request)
+    topics, topic, exercise = _assigned(studio, request)
 
-    def headings(axis: Axis) -> list[dict[str, object]]:
+    def headings(axis: Axis) -> list[Json]:
         return [{"label": label, "isToken": axis.tokens} for label in axis.labels]
 
-    def described(step: Step) -> dict[str, object]:
+    def described(step: Step) -> Json:
         is_given = step in exercise.givens
         return {
             "name": step.name,
@@ -151,32 +153,32 @@ def open_problem(studio: Studio, request: Problem) -> dict[str, object]:
     }
 
 
-def mark(studio: Studio, request: Working) -> dict[str, object]:
-    exercise = exercise_of(studio, request.problem)[2]
+def mark(studio: Studio, request: Working) -> Json:
+    exercise = _assigned(studio, request.problem).exercise
     marks, steps = _marked(exercise, request), {}
     for found in marks.steps:
-        cells = np.where(found.wrong, "wrong", np.where(np.isnan(found.given), "", "right"))
-        cells = np.where(bool(found.no_credit) & (cells == "right"), "unsure", cells)
+        cells = np.full(found.given.shape, "unsure" if found.no_credit else "right")
+        cells[np.isnan(found.given)] = ""
+        cells[found.wrong] = "wrong"
         steps[found.name] = {"cells": cells.tolist(), "remark": found.cause or found.no_credit}
     unreadable = {step.name: list(cells) for step, cells in marks.unreadable}
     return {"steps": steps, "unreadable": unreadable, "earned": marks.earned}
 
 
-def hint(studio: Studio, request: Question) -> dict[str, object]:
+def hint(studio: Studio, request: HintRequest) -> Json:
     """Three hints for a cell, each giving more away. They go on from the user's own numbers."""
-    exercise = exercise_of(studio, request.working.problem)[2]
+    exercise = _assigned(studio, request.working.problem).exercise
     step = next((x for x in exercise.blanks if x.name == request.step), None)
     cell = request.row, request.column
     if step is None or not (cell[0] < step.shape[0] and cell[1] < step.shape[1]):
         raise ByhandError("This exercise has no such cell.")
     written = {found.step: found.given for found in _marked(exercise, request.working).steps}
     values = Recorded({x: exercise.values[x] for x in exercise.givens})
-    with np.errstate(all="ignore"):
-        for blank in exercise.blanks:
-            values[blank] = compute(blank, values)
-            if blank in written and blank is not step:
-                values[blank] = np.where(np.isnan(written[blank]), values[blank], written[blank])
-    formula = step.formula_at(*(np.array([[index]]) for index in cell))
+    for blank in exercise.blanks:
+        values[blank] = compute(blank, values)
+        if blank in written and blank is not step:
+            values[blank] = np.where(np.isnan(written[blank]), values[blank], written[blank])
+    formula = step.formula_at(np.array([[request.row]]), np.array([[request.column]]))
     writer, value = Writer(TEXT), values[step][cell]
     writer.read = cache(lambda x: values[x.step][x.rows, x.columns])
     used = [

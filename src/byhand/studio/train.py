@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from byhand.api.train import dry_run
-from byhand.data.columns import UnsuitableError
-from byhand.data.datasets.base import Results
+from byhand.data.columns import UnclearColumnsError
 from byhand.data.fields import contents_of
 from byhand.data.records import Reader
 from byhand.data.tables import Table
@@ -27,7 +26,7 @@ from byhand.training.options import gather
 from byhand.training.record import RunRecord
 from byhand.training.run import model_file_in
 from byhand.ui.progress import Status
-from byhand.ui.reports import train_command
+from byhand.ui.reports import Plan, train_command
 from byhand.ui.web.report import MOST_RUNS, Report, RunReport
 
 UPLOAD_LIMIT = 200_000_000  # bytes
@@ -67,7 +66,7 @@ class Preview:
     table: list[tuple[str, list[str]]] | None = None  # each column's name and first cells
     has_header: bool = True
     notes: list[str] = field(default_factory=list)
-    plan: Results | None = None
+    plan: Plan | None = None
     problem: str | None = None
     needs_columns: bool = False
 
@@ -134,8 +133,7 @@ def preview(studio: Studio, request: TrainingForm) -> Preview:
             found.plan = dry_run(**given(options), block=block, progress=observer)
     except ByhandError as error:
         found.problem = _without_folder(studio, str(error))
-        unclear = isinstance(error, UnsuitableError) and "not clear which columns" in str(error)
-        found.needs_columns = unclear and found.table is not None
+        found.needs_columns = isinstance(error, UnclearColumnsError) and found.table is not None
     found.notes = [_without_folder(studio, note) for note in observer.notes]
     return found
 

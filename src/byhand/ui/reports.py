@@ -5,7 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from typing import TypedDict
 
+from byhand.arrays import Weights
 from byhand.data.datasets.base import Results
 from byhand.data.datasets.task import verdict
 from byhand.options import TrainOptions
@@ -24,8 +26,22 @@ def train_command(options: TrainOptions, *more: object) -> str:
     return shell_command(["byhand", "train", *options.data, *as_flags(options), *more])
 
 
-def plan(run: Run) -> Results:
+class Plan(TypedDict):
     """What a run has read and chosen, before its first step, as `--dry-run --json` prints it."""
+
+    kind: str
+    files: list[str]
+    skipped: list[str]
+    reasons: dict[str, str]  # why each of those was skipped
+    preview: list[str]
+    tokens: int
+    validation_tokens: int
+    parameters: int
+    architecture: dict[str, object]
+    command: str
+
+
+def plan(run: Run) -> Plan:
     dataset, record, options = run.dataset, run.record, run.record.repeat
     if record.options.time:  # the clock will set the steps
         options = replace(options, time=record.options.time, steps=None)
@@ -43,7 +59,7 @@ def plan(run: Run) -> Results:
     }
 
 
-def described_plan(plan: Results) -> str:
+def described_plan(plan: Plan) -> str:
     lists = {
         "Read:": plan["files"],
         "Left out:": [f"{path}: {why}" for path, why in plan["reasons"].items()],
@@ -225,48 +241,51 @@ def _accuracies(result: Results) -> str:
         facet, size = next(iter(longer.items()))
         rows.append(row(f"longer than trained ({facet}: {size})", longer))
     parts = [columns(rows, right_from=1)]
-    if wrong := [
-        (f"  {x['prompt']}", x["answer"] or "(nothing)", f"not {x['right']}")
-        for x in result["mistakes"]
-    ]:
-        parts.append("Some of its mistakes:\n" + columns(wrong))
-    return "\n\n".join([*parts, *filter(None, [wrapped(result.get("verdict", ""))])])
+    if mistakes := result["mistakes"]:
+        rows = [
+            (f"  {x['prompt']}", x["answer"] or "(nothing)", f"not {x['right']}") for x in mistakes
+        ]
+        parts.append("Some of its mistakes:\n" + columns(rows))
+    if result.get("verdict"):
+        parts.append(wrapped(result["verdict"]))
+    return "\n\n".join(parts)
 
 
-def description(info: Results, saved: SavedModel) -> str:
-    config, tokenizer = saved.config, info["tokenizer"]
+def description(name: str, saved: SavedModel) -> str:
+    config = saved.config
     kind = "An encoder-decoder" if config.encoder_layers else "A decoder-only model"
     if not config.output_layer:
         kind = "A model without an output layer,"
     elif not config.causal:
         kind = "An encoder-only model"
-    settings = [
-        (name.replace("_", " "), {True: "yes", False: "no"}[x] if isinstance(x, bool) else str(x))
-        for name, x in info["architecture"].items()
-        if x is False or x
-    ]
-    origin = (
-        "It has its starting weights."
-        if saved.examples
-        else "byhand has no record of its training."
+    heading = (
+        f"{name}\n{kind} of {saved.weights.size:,} parameters, "
+        f"with {saved.tokenizer.kind} tokens and {saved.kind.data}."
     )
-    # Blocks are all alike, so each of their parameters is listed once.
-    alike = Counter((re.sub(r"\.\d+\.", ".*.", name), *x) for name, x in info["shapes"].items())
-    table = [("parameter", "shape", "copies", "numbers")]
-    for (name, *shape), copies in alike.items():
+    if saved.base:
+        heading += f"\nIt is a LoRA adapter on {saved.base.id}."
+    settings = []
+    for setting, value in asdict(config).items():
+        if isinstance(value, bool):
+            value = "yes" if value else "no"
+        if value:
+            settings.append((setting.replace("_", " "), str(value)))
+    origin = "byhand has no record of its training."
+    if saved.training:
+        origin = summary(saved)
+    elif saved.examples:
+        origin = "It has its starting weights."
+    return "\n\n".join([heading, columns(settings), _parameters(saved.weights), origin])
+
+
+def _parameters(weights: Weights) -> str:
+    """Blocks are all alike, so each of their parameters is listed once."""
+    alike = Counter((re.sub(r"\.\d+\.", ".*.", name), x.shape) for name, x in weights.items())
+    rows = [("parameter", "shape", "copies", "numbers")]
+    for (name, shape), copies in alike.items():
         size = f"{copies * math.prod(shape):,}"
-        table.append((name, " × ".join(map(str, shape)), str(copies), size))
-    table.append(("total", "", "", f"{info['parameters']:,}"))
-    return "\n\n".join(
-        [
-            f"{info['name']}\n{kind} of {info['parameters']:,} parameters, "
-            f"with {tokenizer['kind']} tokens and {saved.kind.data}."
-            + (f"\nIt is a LoRA adapter on {saved.base.id}." if saved.base else ""),
-            columns(settings),
-            columns(table, right_from=1),
-            summary(saved) if saved.training else origin,
-        ]
-    )
+        rows.append((name, " × ".join(map(str, shape)), str(copies), size))
+    return columns([*rows, ("total", "", "", f"{weights.size:,}")], right_from=1)
 
 
 def columns(rows: Sequence[Sequence[str]], right_from: int = 99) -> str:

@@ -1,7 +1,7 @@
 """Run a translator for a user: on all cores, with progress, and with any warnings."""
 
-from __future__ import annotations
-
+import sys
+import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -10,8 +10,7 @@ from byhand.generation.answering import answer
 from byhand.generation.beam import Search
 from byhand.generation.predictor import Predictor
 from byhand.generation.translate import Translation, Translator, Warnings
-from byhand.ui.progress_line import ProgressLine
-from byhand.ui.text import note
+from byhand.ui.text import duration, note
 
 AT_A_TIME = 2000  # sentences: enough to batch by length, few enough to keep output coming
 
@@ -26,15 +25,31 @@ def translations(
         for sentence in sentences:
             yield [Translation(answer(model, sentence) if sentence.strip() else "", 0.0)]
         return
-    waiting = iter(sentences)
-    some = list(islice(waiting, AT_A_TIME))
-    translator = Translator(model, search)
-    with ProgressLine("Translated", total) as progress:
-        while some:
+    waiting, translator = iter(sentences), Translator(model, search)
+    began = last_shown = time.monotonic()
+    done = 0
+    # The line is rewritten in place, unless results are scrolling by in the same terminal.
+    in_place = sys.stderr.isatty() and not sys.stdout.isatty()
+    try:
+        while some := list(islice(waiting, AT_A_TIME)):
             yield from translator.translate(some)
-            progress.add(len(some))
-            some = list(islice(waiting, AT_A_TIME))
+            done, now = done + len(some), time.monotonic()
+            if now - last_shown >= (1 if in_place else 5):  # so a short job shows nothing
+                _show_progress(done, total, now - began, in_place)
+                last_shown = now
+    finally:
+        if in_place and last_shown > began:
+            print(file=sys.stderr)
     _report(model, translator.warnings)
+
+
+def _show_progress(done: int, total: int | None, seconds: float, in_place: bool) -> None:
+    speed = done / seconds
+    line = f"Translated {done:,} lines, {speed:,.0f} a second"
+    if total:
+        left = duration((total - done) / speed)
+        line = f"Translated {done:,} of {total:,} lines, {speed:,.0f} a second, {left} left"
+    print(f"\r{line:79}" if in_place else f"{line}\n", end="", file=sys.stderr, flush=True)
 
 
 def _report(model: Predictor, warnings: Warnings) -> None:
