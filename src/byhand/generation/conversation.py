@@ -7,7 +7,6 @@ from itertools import takewhile
 
 from byhand.arrays import Weights
 from byhand.generation.decoder import Decoder
-from byhand.generation.windows import Windows
 
 
 class ChatCache:
@@ -24,9 +23,8 @@ class ChatCache:
         return type(self), (self.weights,)
 
     @contextmanager
-    def resumed(self, windows: Windows, prompt: list[int]) -> Iterator[list[int]]:
+    def resumed(self, decoder: Decoder, prompt: list[int]) -> Iterator[list[int]]:
         """Gives a new decoder what is known of a prompt, and yields the rest. Then keeps it."""
-        decoder = windows.decoder
         if not decoder.own_code.allows_replay or len(prompt) > decoder.model.config.context:
             yield prompt
             return

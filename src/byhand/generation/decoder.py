@@ -23,8 +23,6 @@ class Decoder:
     Where the user's code has not said that a KV cache suits it, every step is such a pass.
     """
 
-    interrupted = False
-
     def __init__(
         self,
         model: Transformer,

@@ -15,10 +15,10 @@ from byhand.data.tokenizer import Tokenizer
 from byhand.engines.engine import FITS_IN_CACHE
 from byhand.generation import quick_sampling
 from byhand.generation.answering import answers
+from byhand.generation.decoder import Decoder
 from byhand.generation.options import MAX_TOKENS, GenerateOptions
 from byhand.generation.predictor import Predictor
 from byhand.generation.sampling import Draw, Sampling
-from byhand.generation.windows import Windows
 from byhand.runtime.hardware import free_memory
 from byhand.settings import narrowed, refuse_given
 
@@ -39,7 +39,7 @@ def continuation(
     model: Predictor, prompt: Prompt, options: GenerateOptions, watch: Watcher | None = None
 ) -> Iterator[str]:
     """The text that follows a prompt, in pieces. In a chat, that is the assistant's reply."""
-    pieces = continuations(model, [prompt], options, watch, streamed=True)
+    pieces = continuations(model, [prompt], options, watch)
     return (piece.text for piece in pieces if piece.text)
 
 
@@ -48,12 +48,8 @@ def continuations(
     prompts: Sequence[Prompt],
     options: GenerateOptions,
     watch: Watcher | None = None,
-    streamed: bool = False,
 ) -> Iterator[Piece]:
-    """The pieces of each prompt's text in turn. Prompt i is sampled with the seed plus i.
-
-    If they are `streamed`, the user's code runs between them.
-    """
+    """The pieces of each prompt's text in turn. Prompt i is sampled with the seed plus i."""
     model.require("generate")
     prompts = [as_chat(prompt, options.chat, options.system) for prompt in prompts]
     if isinstance(model.kind, AnswerKind):
@@ -67,7 +63,7 @@ def continuations(
     def batch(first: int) -> Iterator[Piece]:
         indices = range(first, min(first + size, len(starts)))
         writers = [Writer(index, starts[index], model.tokenizer, settings) for index in indices]
-        pieces = _generate(model, writers, settings.max_tokens, is_turn, watch, streamed)
+        pieces = _generate(model, writers, is_turn, watch)
         return _in_turn(pieces, first)
 
     return chain.from_iterable(map(batch, range(0, len(starts), size)))
@@ -140,7 +136,8 @@ class Writer:
     """Chooses the tokens that follow one prompt, and turns them into text."""
 
     def __init__(self, index: int, start: Start, tokenizer: Tokenizer, settings: Settings) -> None:
-        self.index, self.tokenizer, self.sampling = index, tokenizer, settings.sampling
+        self.index, self.tokenizer = index, tokenizer
+        self.sampling, self.limit = settings.sampling, settings.max_tokens
         seed, self.stops = settings.options.seed, StopStrings(settings.options.stop)
         self.random = np.random.default_rng(None if seed is None else seed + index)
         self.prompt, self.space_owed = start.ids, start.space_owed
@@ -154,20 +151,20 @@ class Writer:
             self.seen.update(new)
             self.sampling = replace(self.sampling, seen=np.append(self.sampling.seen, new))
 
-    def write(self, logits: Array, window: list[int], limit: int, watch: Watcher | None) -> Piece:
+    def write(self, logits: Array, context: list[int], watch: Watcher | None) -> Piece:
         allowed, number = logits, self.random.random()
         if self.space_owed and not self.count:
             allowed = np.where(self.tokenizer.begins_with_space, logits, -np.inf)
         self.token = token = quick_sampling.choose(self.sampling, allowed, number)
         if watch:
-            watch(Draw(window.copy(), logits.copy(), allowed.copy(), self.sampling, number, token))
+            watch(Draw(context, logits.copy(), allowed.copy(), self.sampling, number, token))
         self.see((token,))
         self.count += 1
         ended = token in self.tokenizer.ends
         text = "" if ended else self.text_of(token)
         if text and self.space_owed:
             text, self.space_owed = text.removeprefix(" "), False
-        ended = ended or self.count == limit
+        ended = ended or self.count == self.limit
         text = self.stops.cut(text, ended)
         return Piece(self.index, text, ended or self.stops.found)
 
@@ -175,38 +172,37 @@ class Writer:
 def _generate(
     model: Predictor,
     writers: list[Writer],
-    limit: int,
     is_turn: bool,
     watch: Watcher | None,
-    streamed: bool,
 ) -> Iterator[Piece]:
     """A piece for each unfinished text at each step. Equal prompts are prefilled only once."""
-    if not limit:
+    if not (limit := writers[0].limit):
         yield from (Piece(writer.index, "", True) for writer in writers)
         return
-    distinct = {ids: row for row, ids in enumerate({tuple(x.prompt): 0 for x in writers})}
-    prompts, rows = list(map(list, distinct)), [distinct[tuple(x.prompt)] for x in writers]
+    row_of: dict[tuple[int, ...], int] = {}
+    rows = [row_of.setdefault(tuple(writer.prompt), len(row_of)) for writer in writers]
+    prompts = list(map(list, row_of))
     work = sum(map(len, prompts)) + 2 * limit * len(writers)
-    capacity = min(max(map(len, prompts)) + min(limit, MAX_TOKENS), model.config.context)
+    length = min(max(map(len, prompts)) + min(limit, MAX_TOKENS), model.config.context)
     with model.engines.lend(work, passes=limit) as ops:
-        windows = Windows(model.transformer, ops, len(prompts), capacity if len(rows) > 1 else 0)
-        windows.decoder.interrupted = streamed
+        expected = length if len(writers) > 1 else 0
+        decoder = Decoder(model.transformer, ops, len(prompts), expected_length=expected)
         chats = model.chat_cache if is_turn else None
-        with chats.resumed(windows, prompts[0]) if chats else nullcontext(prompts[0]) as unread:
-            logits = windows.read([unread, *prompts[1:]])
+        with chats.resumed(decoder, prompts[0]) if chats else nullcontext(prompts[0]) as unread:
+            logits = ops.array(decoder.append([unread, *prompts[1:]]))
             while True:
-                going = []
+                going = {}  # each unfinished writer's row of the logits
                 for writer, row in zip(writers, rows, strict=True):
-                    piece = writer.write(logits[row], windows.ids[row], limit, watch)
+                    piece = writer.write(logits[row], decoder.ids(row) if watch else [], watch)
                     yield piece
                     if not piece.is_last:
-                        going.append((writer, row))
+                        going[writer] = row
                 if not going:
                     return
-                if len(going) < len(writers) or len(writers) > len(windows.ids):
-                    windows.keep([row for _, row in going])
-                    writers, rows = [writer for writer, _ in going], list(range(len(going)))
-                logits = windows.read([(writer.token,) for writer in writers])
+                if len(going) < len(writers) or len(going) > len(logits):
+                    decoder.fork(list(going.values()))
+                    writers, rows = list(going), list(range(len(going)))
+                logits = ops.array(decoder.step([writer.token for writer in writers]))
 
 
 def _in_turn(pieces: Iterable[Piece], first: int) -> Iterator[Piece]:

@@ -8,9 +8,9 @@ from byhand.arrays import Array, Tokens
 from byhand.data.kinds import Prompt
 from byhand.engines.ops import Ops
 from byhand.errors import ByhandError
+from byhand.generation.decoder import Decoder
 from byhand.generation.generate import batch_size
 from byhand.generation.predictor import Predictor
-from byhand.generation.windows import Windows
 
 PASS_TOKENS, LOGIT_ROWS = 1024, 64  # at a time
 STEP_COST = 16  # a step of decoding takes about as long as so many tokens of a prefill
@@ -39,17 +39,18 @@ def _by_steps(
     length = len(start) + max(map(len, endings))
     size = len(endings) if length == len(start) + 1 else batch_size(model, length)
     for first in range(0, len(endings), size):
-        some, windows = endings[first : first + size], Windows(model.transformer, ops, 1, length)
-        totals = _log_probs(model, windows.read([start]), np.array([[ids[0] for ids in some]]))[0]
-        rows = dict.fromkeys(range(len(some)), 0)  # each continuation's row in the windows
+        some = endings[first : first + size]
+        decoder = Decoder(model.transformer, ops, expected_length=length)
+        logits = ops.array(decoder.append([start]))
+        totals = _log_probs(model, logits, np.array([[ids[0] for ids in some]]))[0]
+        rows = dict.fromkeys(range(len(some)), 0)  # each continuation's sequence in the decoder
         for place in range(1, max(map(len, some))):
             going = [index for index in rows if len(some[index]) > place]
-            windows.keep([rows[index] for index in going])
+            decoder.fork([rows[index] for index in going])
             rows = {index: row for row, index in enumerate(going)}
-            logits = windows.read([some[index][place - 1 : place] for index in going])
-            totals[going] += _log_probs(model, logits, np.array([[some[x][place]] for x in going]))[
-                :, 0
-            ]
+            logits = ops.array(decoder.step([some[index][place - 1] for index in going]))
+            wanted = np.array([[some[index][place]] for index in going])
+            totals[going] += _log_probs(model, logits, wanted)[:, 0]
         yield from totals.tolist()
 
 
