@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from byhand.api.model import Model
 from byhand.arrays import IGNORED, Batch, Tokens, Weights
 from byhand.data import vocabulary
-from byhand.data.tokenizer import Tokenizer
+from byhand.data.tokenizer import Framing, Tokenizer
 from byhand.engines.engine import DropoutState
 from byhand.engines.plain.softmax import MASKED
 from byhand.model.config import Config
@@ -113,7 +113,9 @@ def random_model(seed, **fixed):
     """A model that reads the words w0, w1, …, and a text and a target for it."""
     config = random_config(seed, **{"vocabulary": 9, "context": 6, **fixed})
     words = [f"w{n}" for n in range(7)]
-    tokenizer = Tokenizer(vocabulary.words(["<bos>", "<eos>", *words], ["<bos>", "<eos>"]), True)
+    tokenizer = Tokenizer(
+        vocabulary.words(["<bos>", "<eos>", *words], ["<bos>", "<eos>"]), Framing(lines=True)
+    )
     source = Tokenizer(vocabulary.words(words[:5], [])) if config.source_vocabulary else None
     saved = SavedModel(config, random_weights(Transformer(config), seed), tokenizer, source)
     pick = random.Random(seed).choices

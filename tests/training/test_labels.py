@@ -158,5 +158,5 @@ def test_a_pretrained_model_lends_each_label_a_token_of_its_own():
     backend = vocabulary.byte_pairs([" card lost fee"] * 3, 300)
     names = ["card_lost", "card fee", "card", "Card!", "+", "-"]
     tokenizer = labels.with_labels(Tokenizer(backend, Framing(pretrained=True)), names)
-    assert len(tokenizer) == backend.get_vocab_size() and len(set(tokenizer.labels.values())) == 6
+    assert len(tokenizer) == len(backend.ids) and len(set(tokenizer.labels.values())) == 6
     assert [tokenizer.label(tokenizer.labels[x]) for x in names[:3]] == [" lost", " fee", " card"]

@@ -96,11 +96,9 @@ class Framing:
 
 class Tokenizer:
     def __init__(self, vocabulary: Vocabulary, framing: Framing | None = None) -> None:
-        self.vocabulary, self.framing = vocabulary, framing or Framing()
-        if framing is True:  # type: ignore[comparison-overlap]
-            self.framing = Framing(lines=True)
+        framing = framing or Framing()
+        self.vocabulary, self.framing = vocabulary, framing
         self.kind, self.ids, self.special = vocabulary.kind, vocabulary.ids, vocabulary.special
-        framing = self.framing
         self.lines, self.pretrained, self.chat = framing.lines, framing.pretrained, framing.chat
         self.labels = framing.labels or {}
         self.opens = (framing.opens or framing.lines) and framing.start is not None
