@@ -102,17 +102,15 @@ class Trace(Mapping[str, Array]):
     def text(
         self, width: int = 80, colour: bool = False, full: bool = False, decimals: int = DECIMALS
     ) -> str:
-        selection = _selection(self.steps, self._cells(terminal.CELLS), full, decimals)
+        selection = self._to_read(terminal.CELLS, full, decimals)
         return "\n".join(terminal.Screen(width, colour).walkthrough(self.record, selection))
 
-    def _cells(self, most: int) -> int:
+    def _to_read(self, cells: int, full: bool, decimals: int) -> Selection:
         """A lesson is read from end to end, so it is cut shorter, unless steps are chosen."""
-        if not self.record.lesson or self.chosen is not None:
-            return most
-        corners = sum(
-            min(LESSON_SIDE, x.shape[0]) * min(LESSON_SIDE, x.shape[1]) for x in self.steps
-        )
-        return min(most, LESSON_CELLS, corners)
+        if self.record.lesson and self.chosen is None:
+            corners = sum(math.prod(min(LESSON_SIDE, n) for n in x.shape) for x in self.steps)
+            cells = min(cells, LESSON_CELLS, corners)
+        return _selection(self.steps, cells, full, decimals)
 
     def render(self, form: str, full: bool = False, decimals: int = DECIMALS) -> bytes:
         """The contents of a file: `form` is an ending, such as html, pdf or .xlsx."""
@@ -120,22 +118,17 @@ class Trace(Mapping[str, Array]):
         if suffix == ".html":
             return page.page(self.record, _selection(self.steps, page.CELLS, full, decimals))
         if suffix == ".md":
-            selection = _selection(self.steps, self._cells(markdown.CELLS), full, decimals)
-            return markdown.markdown(self.record, selection)
+            return markdown.markdown(self.record, self._to_read(markdown.CELLS, full, decimals))
         if suffix == ".tex":
-            return latex.latex(
-                self.record, _selection(self.steps, self._cells(PRINTED), full, decimals)
-            )
+            return latex.latex(self.record, self._to_read(PRINTED, full, decimals))
         if suffix == ".pdf":
-            return pdf.walkthrough(
-                self.record, _selection(self.steps, self._cells(PRINTED), full, decimals)
-            )
+            return pdf.walkthrough(self.record, self._to_read(PRINTED, full, decimals))
         if suffix == ".json":
-            large = [step for step in self.steps if step.kind == "parameter"]
-            if full or large == self.steps or sum(step.size for step in large) <= MOST_CELLS:
-                large = []
-            steps = [step for step in self.steps if step not in large]
-            return as_json(self.record, _selection(steps, 0, True, decimals), large)
+            parameters = [step for step in self.steps if step.kind == "parameter"]
+            fits = sum(step.size for step in parameters) <= MOST_CELLS
+            left_out = [] if fits or full or parameters == self.steps else parameters
+            steps = [step for step in self.steps if step not in left_out]
+            return as_json(self.record, _selection(steps, 0, True, decimals), left_out)
         if suffix == ".xlsx":
             from byhand.explain.render.workbook import workbook
 

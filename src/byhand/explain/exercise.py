@@ -46,7 +46,7 @@ class Exercise:
     def facts(self) -> list[str]:
         """What the heading says of the example. It gives no answer away."""
         if lesson := self.record.lesson:
-            return [line for line in lesson.introduction if not line.startswith("Tokens:")]
+            return [line for line in lesson.introduction if line not in lesson.answers]
         setup = self.record.setup
         facts = [f"Sheet: {self.number}"] if self.number else []
         if setup.text and not self.record.config.given_qkv:

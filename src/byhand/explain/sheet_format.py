@@ -4,6 +4,7 @@ Sheets that earlier releases wrote are still marked, so no name and no number he
 """
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Annotated, Any, Self
 
@@ -53,7 +54,7 @@ class SheetInfo:
     """A workbook has it on its About sheet, and a file of answers under `setup`."""
 
     arguments: dict[str, Any] = field(default_factory=dict)  # of `explain`, with `replace`
-    lesson: dict[str, Any] | None = None  # or else a topic, and its options
+    lesson: Mapping[str, Any] | None = None  # or else a topic, and its options
     weights: str | None = None  # their fingerprint
     blanks: list[str] | None = None  # format 1 lists neither these
     givens: list[str] | None = None  # nor these

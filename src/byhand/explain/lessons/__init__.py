@@ -35,5 +35,5 @@ def record_of_lesson(
         )
     options, notes = parse(TOPICS[topic], values), Notes(model, others)
     module = import_module(f"{__name__}.{topic.replace('-', '_')}")
-    title, introduction = module.work_out(notes, options)
-    return notes.record(title, introduction, {"topic": topic, **asdict(options)})
+    lesson = module.work_out(notes, options)
+    return notes.record(lesson._replace(request={"topic": topic, **asdict(options)}))

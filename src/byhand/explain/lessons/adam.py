@@ -3,9 +3,10 @@
 import numpy as np
 
 from byhand.engines.plain import updates
-from byhand.explain.lessons.notes import Heading, Notes, constant
+from byhand.explain.lessons.notes import Notes, constant
 from byhand.explain.lessons.options import AdamOptions
 from byhand.explain.lessons.training import Training
+from byhand.explain.trace.step import Lesson
 
 STAGES = {
     "mean": "The first moment: a running mean of the gradient, which starts at 0. It keeps the "
@@ -22,7 +23,7 @@ STAGES = {
 }
 
 
-def work_out(notes: Notes, options: AdamOptions) -> Heading:
+def work_out(notes: Notes, options: AdamOptions) -> Lesson:
     training = Training(notes, options, (len(STAGES) + 2) * options.steps)
     stage, weights = training.stages(STAGES), training.start()
     lr = options.lr or (0.01 if notes.model.config.width <= 64 else 0.001)
@@ -45,4 +46,4 @@ def work_out(notes: Notes, options: AdamOptions) -> Heading:
         f"ε = {updates.EPSILON:g}. t is the number of the update."
     )
     idea = "Adam gives each weight a step of its own size, from two running means of its gradient."
-    return Heading("Adam", [*training.finish(weights), settings, idea])
+    return Lesson("Adam", [*training.finish(weights), settings, idea])

@@ -8,12 +8,12 @@ from byhand import builtin
 from byhand.arrays import IGNORED, Batch, Sequences
 from byhand.data.tokenizer import PAD
 from byhand.errors import ByhandError
-from byhand.explain.lessons.notes import Heading, Notes, array_of, tokens, words
+from byhand.explain.lessons.notes import Notes, array_of, tokens, words
 from byhand.explain.lessons.options import BatchOptions
 from byhand.explain.request import check_memory
 from byhand.explain.trace.passes import axes_of, record_forward
 from byhand.explain.trace.recorder import Recorder
-from byhand.explain.trace.step import Axis, Step
+from byhand.explain.trace.step import Axis, Lesson, Step
 from byhand.explain.trace.weights import hold
 
 
@@ -31,7 +31,7 @@ class BatchRecorder(Recorder):
         return step
 
 
-def work_out(notes: Notes, options: BatchOptions) -> Heading:
+def work_out(notes: Notes, options: BatchOptions) -> Lesson:
     notes.model.require("predict")
     model, (texts, targets) = notes.model, _examples(notes, options)
     batch = model.batch(texts, targets)
@@ -64,7 +64,7 @@ def work_out(notes: Notes, options: BatchOptions) -> Heading:
     listed = [f"Text {n}: {text!r}" for n, text in enumerate(texts, 1)]
     if targets:
         listed = [f"{line}, target {x!r}" for line, x in zip(listed, targets, strict=True)]
-    return Heading(
+    return Lesson(
         "a padded batch",
         [
             *listed,
@@ -80,7 +80,8 @@ def _examples(notes: Notes, options: BatchOptions) -> tuple[list[str], list[str]
     """By default: the longest and the shortest of the model's own examples."""
     own = builtin.examples_of(notes.model.saved).rows
     if options.text is None and options.target is None and own:
-        shortest, longest = (pick(own, key=lambda row: len(row[0].split())) for pick in (min, max))
+        shortest = min(own, key=lambda row: len(row[0].split()))
+        longest = max(own, key=lambda row: len(row[0].split()))
         if shortest == longest:
             shortest = list(map(_half, longest))
         targets = [*longest[1:], *shortest[1:]]
@@ -96,12 +97,13 @@ def _half(text: str) -> str:
 
 def _numbered(axis: Axis, sequences: Sequences) -> tuple[Axis, Axis]:
     """Each token with its text's number: without the padding, and with it."""
-    places = list(np.ndenumerate(sequences.real))
-    labels = [
-        f"{place[0] + 1}: {axis.labels[int(sequences.grid[place])] if real else PAD}"
-        for place, real in places
-    ]
-    return tokens([x for x, (_, real) in zip(labels, places, strict=True) if real]), tokens(labels)
+    tokens_alone, padded = [], []
+    for (text, position), is_real in np.ndenumerate(sequences.real):
+        token = axis.labels[int(sequences.grid[text, position])] if is_real else PAD
+        padded.append(f"{text + 1}: {token}")
+        if is_real:
+            tokens_alone.append(padded[-1])
+    return tokens(tokens_alone), tokens(padded)
 
 
 def _texts(batch: Batch) -> Axis:
@@ -131,22 +133,13 @@ def _write_losses(notes: Notes, batch: Batch, by_position: Any, counted: Any) ->
     losses = by_position[sequences.grid, 0 * sequences.grid] * counted
     about = "The same losses, laid out as the batch. An ignored place adds nothing."
     losses = notes.write("losses", losses, about, rows)
+    about = "How many labels each text has."
+    counts = counted.sum(1, keepdims=True)
+    counts = notes.write("labels", counts, about, rows, words("labels"), whole=True)
+    if not counts.all():
+        counts = np.maximum(counts, 1)
     about = "Each text's own loss: the mean over its labels. It is the same as for that text alone."
-    counts = notes.write(
-        "labels",
-        counted.sum(1, keepdims=True),
-        "How many labels each text has.",
-        rows,
-        words("labels"),
-        whole=True,
-    )
-    notes.write(
-        "loss",
-        losses.sum(1, keepdims=True) / (counts if counts.all() else np.maximum(counts, 1)),
-        about,
-        rows,
-        words("loss"),
-    )
+    notes.write("loss", losses.sum(1, keepdims=True) / counts, about, rows, words("loss"))
 
 
 def _is_instructive(step: Step) -> bool:

@@ -16,10 +16,10 @@ from tokenizers import decoders
 from byhand.data import vocabulary
 from byhand.data.subwords import Subwords
 from byhand.errors import ByhandError
-from byhand.explain.lessons.notes import Heading, Notes, tokens, words
+from byhand.explain.lessons.notes import Notes, tokens, words
 from byhand.explain.lessons.options import BpeOptions
 from byhand.explain.trace.passes import visible
-from byhand.explain.trace.step import Axis, Labels
+from byhand.explain.trace.step import Axis, Labels, Lesson
 
 Word: TypeAlias = tuple[str, ...]  # its pieces so far, as the library spells them
 Pair: TypeAlias = tuple[str, str]
@@ -87,7 +87,7 @@ def merged(word: Word, pair: Pair) -> Word:
     return tuple(pieces)
 
 
-def work_out(notes: Notes, options: BpeOptions) -> Heading:
+def work_out(notes: Notes, options: BpeOptions) -> Lesson:
     tokenizer = notes.model.tokenizer
     text = tokenizer.cleaned(EXAMPLE if options.text is None else options.text)
     own = tokenizer.vocabulary if isinstance(tokenizer.vocabulary, Subwords) else None
@@ -130,14 +130,14 @@ def work_out(notes: Notes, options: BpeOptions) -> Heading:
     if ids != [merges.ids.get(piece) for piece in pieces]:
         raise ByhandError("The tokenizer cuts this text by more than its merges. Try plain words.")
     first = " | ".join(map(merges.label, pieces[:60]))
-    introduction.insert(1, f"Tokens: {first}{' …' if pieces[60:] else ''}")
+    answer = f"Tokens: {first}{' …' if pieces[60:] else ''}"
+    introduction.insert(1, answer)
+    introduction.append("␣ is a space, which belongs to the next word.")
     notes.begin("result", "The tokens")
     labels = Labels(lambda id: merges.label(merges.backend.id_to_token(id)), len(merges.ids))
     about = "The pieces that are left are the tokens. An id is a place in the vocabulary."
     notes.write("tokens", np.array(ids)[:, None], about, None, words("id"), Axis(labels, True))
-    return Heading(
-        "byte-pair encoding", [*introduction, "␣ is a space, which belongs to the next word."]
-    )
+    return Lesson("byte-pair encoding", introduction, answers=[answer])
 
 
 def _learn(notes: Notes, merges: Merges, text: list[Word]) -> list[Word]:

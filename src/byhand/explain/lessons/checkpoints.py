@@ -7,18 +7,18 @@ import numpy as np
 
 from byhand.arrays import IGNORED
 from byhand.errors import ByhandError, suggestion
-from byhand.explain.lessons.notes import Heading, Notes, quoted, tokens, words
+from byhand.explain.lessons.notes import Notes, quoted, tokens, words
 from byhand.explain.lessons.options import CheckpointsOptions
 from byhand.explain.request import base_name, record_of
 from byhand.explain.trace.setup import Setup
-from byhand.explain.trace.step import Record, Step, phase_of
+from byhand.explain.trace.step import Lesson, Record, Step, phase_of
 from byhand.generation.predictor import Predictor
 from byhand.runtime import memory
 from byhand.store import checkpoints
 from byhand.store import folder as store
 
 
-def work_out(notes: Notes, options: CheckpointsOptions) -> Heading:
+def work_out(notes: Notes, options: CheckpointsOptions) -> Lesson:
     example = notes.example(options)
     assert example.batch is not None
     name = options.step or next(x.name for x in reversed(example.attention()) if not x.head)
@@ -35,17 +35,12 @@ def work_out(notes: Notes, options: CheckpointsOptions) -> Heading:
             first, count = step, len(notes.others) + 2 if notes.others else 32
             memory.require(8 * step.size * count, f"Comparing {name}", "Choose a smaller --step.")
         if step.shape != first.shape:
-            raise ByhandError(
-                "{} is {} × {} in {}, and {} × {} in {}.".format(
-                    name, *first.shape, names[0], *step.shape, names[-1]
-                )
-            )
+            ours, theirs = (f"{len(x.rows)} × {len(x.columns)}" for x in (first, step))
+            raise ByhandError(f"{name} is {ours} in {names[0]}, and {theirs} in {names[-1]}.")
         notes.begin(f"checkpoint{number}", f"Checkpoint {number}: {names[-1]}")
-        about = (
-            step.about
-            if number == 1
-            else f"The same step, with the weights of checkpoint {number}."
-        )
+        about = step.about
+        if number > 1:
+            about = f"The same step, with the weights of checkpoint {number}."
         steps.append(
             notes.write(step.path[-1], step.value, about, step.rows, step.columns, step.vocabulary)
         )
@@ -69,7 +64,7 @@ def work_out(notes: Notes, options: CheckpointsOptions) -> Heading:
         "prediction", predictions, about, rows, tokens([read[example.asking]]), notes.vocabulary
     )
     idea = f"The text stays the same and the weights differ. The step that is compared is {name}."
-    return Heading("checkpoints compared", [*quoted(setup.text, setup.target), idea])
+    return Lesson("checkpoints compared", [*quoted(setup.text, setup.target), idea])
 
 
 def _models(notes: Notes, options: CheckpointsOptions) -> Iterator[Predictor]:

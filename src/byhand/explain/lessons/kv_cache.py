@@ -8,11 +8,11 @@ import numpy as np
 from byhand.arrays import Array
 from byhand.engines.ops import Operand, Tensor
 from byhand.errors import ByhandError
-from byhand.explain.lessons.notes import Heading, Notes, array_of, quoted, tokens
+from byhand.explain.lessons.notes import Notes, array_of, quoted, tokens
 from byhand.explain.lessons.options import KvCacheOptions
 from byhand.explain.trace.passes import axes_of
 from byhand.explain.trace.recorder import Recorder
-from byhand.explain.trace.step import Axis, Record, Step
+from byhand.explain.trace.step import Axis, Lesson, Record, Step
 from byhand.generation.decoder import Decoder
 
 CACHED = (
@@ -66,7 +66,7 @@ def _word(name: str) -> str:
     return "values" if name.endswith("values") else "keys"
 
 
-def work_out(notes: Notes, options: KvCacheOptions) -> Heading:
+def work_out(notes: Notes, options: KvCacheOptions) -> Lesson:
     notes.model.require_decoder()
     full = notes.example(options)
     assert full.batch is not None
@@ -95,7 +95,7 @@ def work_out(notes: Notes, options: KvCacheOptions) -> Heading:
         "The cache saves work and changes nothing. Any difference is rounding, in the last digits."
     )
     notes.write("difference", ours - theirs, about, logits.rows, columns)
-    return Heading(
+    return Lesson(
         "a decoding step with the KV cache",
         [
             *quoted(full.setup.text, full.setup.target),

@@ -4,9 +4,10 @@ import numpy as np
 
 from byhand.engines.plain import updates
 from byhand.errors import ByhandError
-from byhand.explain.lessons.notes import Heading, Notes, constant, words
+from byhand.explain.lessons.notes import Notes, constant, words
 from byhand.explain.lessons.options import MuonOptions
 from byhand.explain.lessons.training import MATRICES, Training
+from byhand.explain.trace.step import Lesson
 
 STAGES = {
     "velocity": "Momentum: the gradient is added to the share β₁ of the last velocity, which "
@@ -30,7 +31,7 @@ SINGULAR_VALUES = (
 )
 
 
-def work_out(notes: Notes, options: MuonOptions) -> Heading:
+def work_out(notes: Notes, options: MuonOptions) -> Lesson:
     training = Training(notes, options, (8 + 3 * updates.ROUNDS) * options.steps)
     if training.parameter.role not in MATRICES:
         raise ByhandError(
@@ -65,4 +66,4 @@ def work_out(notes: Notes, options: MuonOptions) -> Heading:
         "its singular values. Muon evens them out, or orthogonalises the matrix, so that rare "
         "directions are learned too."
     )
-    return Heading("Muon", [*training.finish(weights), settings, idea])
+    return Lesson("Muon", [*training.finish(weights), settings, idea])

@@ -1,16 +1,17 @@
 """The tokens whose embeddings are nearest to a word's, or to a sum of words: an analogy."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from byhand import builtin
 from byhand.data.tokenizer import Tokenizer
+from byhand.engines.plain.updates import Stage, unnamed
 from byhand.errors import ByhandError
-from byhand.explain.lessons.notes import Heading, Notes, tokens, words
+from byhand.explain.lessons.notes import Notes, tokens, words
 from byhand.explain.lessons.options import NearestOptions
 from byhand.explain.trace.passes import vocabulary_axis
+from byhand.explain.trace.step import Lesson
 from byhand.explain.trace.weights import row_blocks
 from byhand.generation.sampling import largest
 
@@ -30,14 +31,14 @@ def length(rows: Any) -> Any:
     return np.sqrt((rows**2).sum(1, keepdims=True))
 
 
-def cosines(rows: Any, query: Any, query_length: Any, stage: Callable[[str, Any], Any]) -> Any:
+def cosines(rows: Any, query: Any, query_length: Any, stage: Stage = unnamed) -> Any:
     """A row of zeros has no direction, and gets 0."""
     dot, lengths = stage("dot", rows @ query.T), stage("length", length(rows))
     both = lengths * query_length
     return stage("cosine", dot / (both if both.all() else np.maximum(both, 1e-30)))
 
 
-def work_out(notes: Notes, options: NearestOptions) -> Heading:
+def work_out(notes: Notes, options: NearestOptions) -> Lesson:
     text = options.text
     if text is None:  # the second word of the model's own example
         text = "".join((builtin.examples_of(notes.model.saved).text or "").split()[:2][-1:])
@@ -66,7 +67,7 @@ def work_out(notes: Notes, options: NearestOptions) -> Heading:
 
     numbers = np.asarray(query), np.asarray(size)
     blocks = (table[block].astype(float) for block in row_blocks(*table.shape))
-    scores = np.vstack([cosines(x, *numbers, lambda _, value: value) for x in blocks]).ravel()
+    scores = np.vstack([cosines(x, *numbers) for x in blocks]).ravel()
     scores[own] = -np.inf
     if not (others := len(scores) - len(set(own))):
         raise ByhandError("The vocabulary has no other token to compare with.")
@@ -76,14 +77,18 @@ def work_out(notes: Notes, options: NearestOptions) -> Heading:
     rows = tokens([labels[id] for id in best])
     about = f"Of the {others:,} other tokens, the {len(best)} with the largest cosines."
     found = notes.write("embeddings", table[best], about, rows)
-    cosines(found, query, size, lambda x, value: notes.write(x, value, STAGES[x], rows, words(x)))
+
+    def stage(label: str, value: Any) -> Any:
+        return notes.write(label, value, STAGES[label], rows, words(label))
+
+    cosines(found, query, size, stage)
     idea = (
         "An embedding is an arrow, and near tokens point in nearly the same direction. The query's "
         "own tokens are left out, since they would usually win."
     )
     if len(terms) > 1:
         idea += " In an analogy, a − b + c asks what is to c as a is to b."
-    return Heading("nearest tokens", [f"Query: {text!r}", idea])
+    return Lesson("nearest tokens", [f"Query: {text!r}", idea])
 
 
 def _terms(text: str) -> list[tuple[int, str]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,6 @@ from byhand.explain.trace.step import Axis, Lesson, Record, Section, Step
 from byhand.explain.trace.traced import Known, Stored, Traced
 from byhand.explain.trace.weights import hold
 from byhand.generation.predictor import Predictor
-
-
-class Heading(NamedTuple):
-    title: str
-    introduction: list[str]
 
 
 class Notes:
@@ -63,13 +58,12 @@ class Notes:
         self.model.require("predict")
         return record_of(self.model, Setup(options.text, options.target))
 
-    def record(self, title: str, introduction: list[str], request: dict[str, Any]) -> Record:
+    def record(self, lesson: Lesson) -> Record:
         model, name = self.model, base_name(self.model.name)
         self.recorder.enter([])
         weights = dict(self.recorder.held) or hold(model.saved.weights)
-        lesson = Lesson(f"{name}: {title}", introduction, request)
-        setup = Setup(None, None)
-        return Record(name, model.config, setup, weights, [], self.recorder.steps, lesson=lesson)
+        lesson = lesson._replace(title=f"{name}: {lesson.title}")
+        return Record(name, model.config, Setup(), weights, [], self.recorder.steps, lesson=lesson)
 
 
 def array_of(step: Step) -> Any:

@@ -8,9 +8,9 @@ import numpy as np
 from byhand import builtin
 from byhand.arrays import Array
 from byhand.engines.plain.softmax import MASKED
-from byhand.explain.lessons.notes import Heading, Notes, array_of, quoted, tokens, words
+from byhand.explain.lessons.notes import Notes, array_of, quoted, tokens, words
 from byhand.explain.lessons.options import SamplingOptions
-from byhand.explain.trace.step import Axis, Labels, Record
+from byhand.explain.trace.step import Axis, Labels, Lesson, Record
 from byhand.generation.generate import continuation
 from byhand.generation.options import GenerateOptions
 from byhand.generation.predictor import Predictor
@@ -19,6 +19,7 @@ from byhand.settings import narrowed
 
 TITLE = "sampling"
 IDEA = "The model scores every token that might come next, and one is drawn at random."
+GREEDY = "At temperature 0 nothing is drawn: the largest logit wins. That is greedy decoding."
 # Of more candidates than ALL, only the SOME most probable and the drawn one are shown.
 ALL, SOME = 20, 6
 RUNNING_TOTALS = ("cumulative", "ends")
@@ -46,7 +47,7 @@ STAGES = {
 }
 
 
-def work_out(notes: Notes, options: SamplingOptions) -> Heading:
+def work_out(notes: Notes, options: SamplingOptions) -> Lesson:
     model, text = notes.model, options.text
     model.require("decode")
     if text is None:
@@ -63,7 +64,7 @@ def work_out(notes: Notes, options: SamplingOptions) -> Heading:
         notes.begin(f"draw{number}", f"Draw {number}")
         _write_draw(notes, draw)
     settings = _settings(draws[0].sampling)
-    return Heading(TITLE, [*quoted(text or "", None), settings, f"{IDEA} {how}"])
+    return Lesson(TITLE, [*quoted(text or "", None), settings, f"{IDEA} {how}"])
 
 
 def record_of_draw(model: Predictor, draw: Draw) -> Record:
@@ -71,7 +72,7 @@ def record_of_draw(model: Predictor, draw: Draw) -> Record:
     notes = Notes(model)
     notes.begin("draw", "The draw")
     _write_draw(notes, draw)
-    return notes.record(TITLE, [_settings(draw.sampling), IDEA], {})
+    return notes.record(Lesson(TITLE, [_settings(draw.sampling), IDEA]))
 
 
 def _settings(sampling: Sampling) -> str:
@@ -134,12 +135,8 @@ def _write_draw(notes: Notes, draw: Draw) -> None:
     if sampling.is_greedy:
         if sampling.repetition_penalty != 1:
             logits = sampling.penalised(logits, stage)
-        about = (
-            "At temperature 0 nothing is drawn: the largest logit wins. That is greedy decoding."
-        )
-        notes.write(
-            "token", logits[None].argmax(1, keepdims=True), about, after, words("id"), vocabulary
-        )
+        best = logits[None].argmax(1, keepdims=True)
+        notes.write("token", best, GREEDY, after, words("id"), vocabulary)
         return
     about = "For comparison, the model's own probabilities: the softmax of the logits as they are."
     write("at_temperature_1", Sampling(1.0).candidates(scores)[1], everyone, about)

@@ -1,6 +1,7 @@
 """What the lessons on optimizers share: one parameter learns, from real gradients."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from byhand.arrays import Array, Parameter, Weights
 from byhand.engines.engine import DropoutState
 from byhand.engines.plain import Plain
+from byhand.engines.plain.updates import Stage
 from byhand.errors import ByhandError, suggestion
 from byhand.explain.lessons.notes import Notes, quoted, words
 from byhand.explain.lessons.options import UpdateOptions
@@ -41,11 +43,12 @@ class Training:
         fits = tuple(value.shape) == self.parameter.shape
         return self.notes.write(label, value, about, *(self.axes if fits else ()))
 
-    def stages(self, sentences: Mapping[str, str]) -> Callable[[str, Any], Any]:
-        """A round's number is no part of a sentence's key."""
-        return lambda label, value: self.write(
-            label, value, sentences["".join(c for c in label if not c.isdigit())]
-        )
+    def stages(self, sentences: Mapping[str, str]) -> Stage:
+        def stage(label: str, value: Any) -> Any:
+            about = sentences[re.sub(r"\d", "", label)]  # round2.gram has that of round.gram
+            return self.write(label, value, about)
+
+        return stage
 
     def start(self) -> Any:
         self.notes.begin("start", "Before any update")

@@ -3,7 +3,6 @@
 import html
 import shutil
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 
@@ -53,7 +52,8 @@ class PatchTable:
     def name(self, row: int, column: int) -> str:
         if self.over == "positions":
             return f"{self.rows[row]} at position {column}, {self.columns[column]}"
-        return f"{self.rows[row]}.{'head' if self.over == 'heads' else ''}{self.columns[column]}"
+        head = "head" if self.over == "heads" else ""
+        return f"{self.rows[row]}.{head}{self.columns[column]}"
 
     @property
     def title(self) -> str:
@@ -82,7 +82,7 @@ class PatchTable:
         shades: Array = changes / max(np.abs(changes).max(), 0.01)
         return shades
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         found = {spec.name: getattr(self, spec.name) for spec in fields(self)}
         return found | {"values": np.where(np.isnan(self.values), None, self.values).tolist()}  # type: ignore[call-overload]
 
@@ -96,7 +96,7 @@ class PatchTable:
         }
         largest = "; ".join(f"{name} {_signed(change)}" for name, change in self.top(3))
         lines = [screen.styled(screen.wrapped(self.title), BOLD), screen.wrapped(self.legend)]
-        lines += [*screen.table(rows, None, styles), "", screen.wrapped(f"Largest: {largest}.")]
+        lines += [*screen.table(rows, styles), "", screen.wrapped(f"Largest: {largest}.")]
         return "\n".join(lines)
 
     def __repr__(self) -> str:

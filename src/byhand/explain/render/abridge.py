@@ -8,6 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from byhand.arrays import Array
+from byhand.engines.plain.softmax import is_masked
 from byhand.explain.trace.step import Axis, Section, Step
 
 SIDES = (10**9, 256, 128, 64, 48, 32, 24, 16, 12, 8, 6, 4)
@@ -17,7 +18,7 @@ MOST_CELLS = 20_000_000  # in output that is not abridged
 def some(axis: Axis, count: int) -> Array:
     """The first rows or columns. Of a text, also the last, which is the one that predicts."""
     if axis.foremost:  # of a vocabulary, those that matter at the end of the text and at its start
-        wanted = [*axis.foremost[:-4:-1], *axis.foremost]
+        wanted = [*reversed(axis.foremost[-3:]), *axis.foremost]
     else:
         wanted = [len(axis) - 1] if axis.tokens else []
     chosen = list(dict.fromkeys([*wanted, *range(min(count, len(axis)))]))
@@ -35,6 +36,15 @@ class Shown:
         return self.step.window(self.rows, self.columns)
 
     @property
+    def example(self) -> tuple[int, int]:
+        """A cell worth working out. The first row and column, and a 0, often teach nothing."""
+        rows = np.roll(self.rows, -1)
+        columns = np.roll(self.columns, -min(2, len(self.columns) - 1))
+        values = self.step.window(rows, columns)
+        row, column = divmod(int(((values != 0) & ~is_masked(values)).argmax()), len(columns))
+        return int(rows[row]), int(columns[column])
+
+    @property
     def size(self) -> str:
         """Such as `64 × 128, showing 8 × 8`."""
         shapes = dict.fromkeys([self.step.shape, (len(self.rows), len(self.columns))])
@@ -49,11 +59,11 @@ class Selection:
 
     @classmethod
     def within(cls, steps: Sequence[Step], cells: float, decimals: int) -> "Selection":
+        """With the largest side at which the steps have no more than so many cells in all."""
         shapes = np.array([step.shape for step in steps])
         side = next((n for n in SIDES if shapes.clip(0, n).prod(1).sum() <= cells), SIDES[-1])
-        return cls(
-            [Shown(s, some(s.rows, side), some(s.columns, side)) for s in steps], side, decimals
-        )
+        shown = [Shown(step, some(step.rows, side), some(step.columns, side)) for step in steps]
+        return cls(shown, side, decimals)
 
     def sections(self) -> list[tuple[Section, list[Shown]]]:
         runs = groupby(self.shown, lambda shown: shown.step.section)

@@ -5,7 +5,7 @@ from typing import NotRequired, TypedDict
 
 from byhand.explain.render.abridge import Selection, Shown
 from byhand.explain.render.table import tokens_of
-from byhand.explain.render.working import example_cell, work_out
+from byhand.explain.render.working import work_out
 from byhand.explain.sheet_format import SheetInfo
 from byhand.explain.trace.chain import chain_of
 from byhand.explain.trace.notation import LATEX
@@ -65,7 +65,7 @@ def _step(shown: Shown, decimals: int) -> StepJson:
         entry["chain_rule"] = step.chain_rule._asdict()
     if step.vocabulary:
         entry["tokens"] = tokens_of(step)
-    row, column = example_cell(step, shown.rows, shown.columns)
+    row, column = shown.example
     if working := work_out(step, row, column, decimals=decimals):
         entry["formula"], entry["latex"] = step.equation(), step.equation(LATEX)
         entry["operands"] = [operand.name for operand in step.operands]

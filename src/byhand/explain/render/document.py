@@ -4,17 +4,9 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from byhand.explain.exercise import constants_of
+from byhand.explain.render import table
 from byhand.explain.render.abridge import Selection, Shown
-from byhand.explain.render.table import (
-    ALIGNMENT,
-    SEARCH,
-    alignment_grid,
-    grid,
-    introduction,
-    title,
-    translations,
-)
-from byhand.explain.render.working import example_cell, work_out
+from byhand.explain.render.working import work_out
 from byhand.explain.trace.chain import chain_of
 from byhand.explain.trace.notation import Notation
 from byhand.explain.trace.step import Record
@@ -46,28 +38,24 @@ Block: TypeAlias = Words | Lines | Cells
 
 
 def document(record: Record, selection: Selection, notation: Notation) -> Iterator[Block]:
-    yield Words("title", title(record))
-    yield Lines("facts", introduction(record))
+    yield Words("title", table.title(record))
+    yield Lines("facts", table.introduction(record))
     yield Lines("legend", [])
     if notice := selection.notice():
         yield Words("paragraph", notice)
     if record.search:
-        rows = [
-            [
-                str(length),
-                f"{x.log_probability:.3f}",
-                " ".join(["*", *x.tokens] if x.chosen else x.tokens),
-            ]
-            for length, beam in enumerate(record.search, 1)
-            for x in beam
-        ]
+        rows = []
+        for length, beam in enumerate(record.search, 1):
+            for x in beam:
+                tokens = ["*", *x.tokens] if x.chosen else x.tokens
+                rows.append([str(length), f"{x.log_probability:.3f}", " ".join(tokens)])
         yield Words("section", "Beam search")
-        found = translations(record)
+        found = table.translations(record)
         yield Lines("facts", [f"{x.text!r}, with log p {x.log_probability:.3f}" for x in found])
-        yield Words("paragraph", SEARCH)
+        yield Words("paragraph", table.SEARCH)
         yield Cells("table", [["token", "log p", ""], *rows])
-        yield from (Words("section", "Alignment"), Words("paragraph", ALIGNMENT))
-        yield Cells("table", alignment_grid(record))
+        yield from (Words("section", "Alignment"), Words("paragraph", table.ALIGNMENT))
+        yield Cells("table", table.alignment_grid(record))
     for section, steps in selection.sections():
         yield Words("section", section.title)
         for shown in steps:
@@ -84,8 +72,8 @@ def _step(shown: Shown, notation: Notation, decimals: int) -> Iterator[Block]:
         yield Lines("equation", [equation])
     if constants := constants_of(step):
         yield Words("paragraph", f"Here {constants}.")
-    yield Cells("table" if step.vocabulary else "matrix", grid(shown, decimals))
-    row, column = example_cell(step, shown.rows, shown.columns)
+    yield Cells("table" if step.vocabulary else "matrix", table.grid(shown, decimals))
+    row, column = shown.example
     if working := work_out(step, row, column, notation, decimals, most=8):
         yield Words("paragraph", f"The cell in {step.place(row, column)}. {working.note}".rstrip())
         yield Lines("working", working.lines)
@@ -107,9 +95,9 @@ def pieces(rows: Grid, narrowest: int = 1) -> Iterator[Grid]:
     header, *body = [[_shortened(label), *cells] for label, *cells in rows]
     header = list(map(_shortened, header))
     starts, used = [1], 0
-    for column, texts in list(enumerate(zip(header, *body, strict=True)))[1:]:
-        width = max(narrowest, *map(len, texts)) + 2
-        if used and (used + width > PAGE_WIDTH and len(header) > 3):
+    for column in range(1, len(header)):
+        width = max(narrowest, *(len(row[column]) for row in (header, *body))) + 2
+        if used and used + width > PAGE_WIDTH and len(header) > 3:
             starts, used = [*starts, column], 0
         used += width
     for left, right in zip(starts, [*starts[1:], len(header)], strict=True):

@@ -103,9 +103,10 @@ def _matrix(rows: Grid) -> str:
     heads = []
     for column, label in enumerate(header):
         widest = max((row[column + 1] for row in body), key=len)
-        heads.append(rf"\column{{{_number(widest)}}}{{{escaped(label)}}}")
-        if len(label) > len(widest) + 2:  # the label sets the width
-            heads[-1] = rf"\text{{\scriptsize {escaped(label)}}}"
+        if len(label) <= len(widest) + 2:
+            heads.append(rf"\column{{{_number(widest)}}}{{{escaped(label)}}}")
+        else:  # the label sets the width
+            heads.append(rf"\text{{\scriptsize {escaped(label)}}}")
             numbers[0][column] = rf"\hphantom{{{heads[-1]}}}\mathllap{{{numbers[0][column]}}}"
     return (
         "\\[\n\\begin{array}{r@{\\;}c}\n"

@@ -20,4 +20,4 @@ class Lens(dict[str, Array]):
         for probabilities in self.values():
             for row, p in zip(rows, probabilities, strict=True):
                 row.append(f"{self.vocabulary[p.argmax()]} {p.max():4.0%}")
-        return "\n".join(Screen().table([header, *rows], None)).lstrip("\n")
+        return "\n".join(Screen().table([header, *rows])).lstrip("\n")

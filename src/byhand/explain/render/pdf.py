@@ -18,7 +18,6 @@ from byhand.explain.render.abridge import Selection
 from byhand.explain.render.document import Grid, document, on_paper, pieces
 from byhand.explain.render.table import title
 from byhand.explain.trace.notation import (
-    ADDED,
     ATOM,
     COMPARED,
     MULTIPLIED,
@@ -44,7 +43,6 @@ def _quoted(text: str) -> str:
 TYPST = Notation(
     {
         **TEXT.rules,
-        "add": Rule("# + #", ADDED, (ADDED, MULTIPLIED)),
         "divide": Rule("frac(#, #)", RAISED),
         "matmul": Rule("# dot #", MULTIPLIED, (MULTIPLIED, RAISED)),
         "power": Rule("#^(#)", RAISED, (ATOM,)),
@@ -87,17 +85,18 @@ def exercises(sheets: Sequence[Exercise], key: bool = False) -> bytes:
 
 def _page(exercise: Exercise, key: bool) -> dict[str, object]:
     # What all the steps' names begin with is said once, in the heading.
-    words = zip(*(step.name.split(".")[:-1] for step in exercise.steps), strict=False)
-    shared = ".".join(same[0] for same in takewhile(lambda x: len(set(x)) == 1, words))
+    columns = zip(*(step.name.split(".")[:-1] for step in exercise.steps), strict=False)
+    same = takewhile(lambda words: len(set(words)) == 1, columns)
+    shared = ".".join(words[0] for words in same)
 
     def part(step: Step, is_given: bool) -> dict[str, object]:
-        grid = _grid(exercise, step, is_given or key)
+        is_blank = not (is_given or key)
         return {
             "name": step.name.removeprefix(f"{shared}."),
-            "about": "" if is_given or key else step.about,
+            "about": step.about if is_blank else "",
             "equation": "" if is_given else step.equation(TYPST),
             "constants": "" if is_given else constants_of(step),
-            "grids": list(pieces(grid, 1 if is_given or key else BLANK_WIDTH)),
+            "grids": list(pieces(_grid(exercise, step, is_blank), BLANK_WIDTH if is_blank else 1)),
         }
 
     return {
@@ -108,10 +107,10 @@ def _page(exercise: Exercise, key: bool) -> dict[str, object]:
     }
 
 
-def _grid(exercise: Exercise, step: Step, filled: bool) -> Grid:
+def _grid(exercise: Exercise, step: Step, is_blank: bool) -> Grid:
     header = ["", *(["token"] if step.vocabulary else step.columns.labels)]
     rows = zip(step.rows.labels, exercise.texts_of(step), strict=True)
-    return [header, *([label, *(row if filled else [""] * len(row))] for label, row in rows)]
+    return [header, *([label, *([""] * len(row) if is_blank else row)] for label, row in rows)]
 
 
 def _typeset(data: dict[str, object]) -> bytes:

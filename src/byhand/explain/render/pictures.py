@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -10,28 +10,62 @@ from byhand.arrays import IGNORED, Array
 from byhand.engines.ops import Scope
 from byhand.explain.trace.step import Section
 from byhand.explain.trace.weights import WeightView
+from byhand.generation.sampling import largest
 
 Label = Callable[[int], str]
 
 
+class Bar(TypedDict):
+    id: int
+    token: str
+    chance: float
+    right: bool
+    before: NotRequired[float]  # its chance before some weights were edited
+
+
+class Prediction(TypedDict):
+    token: str  # that was read
+    bars: list[Bar]
+
+
+class AttentionLayer(TypedDict):
+    section: str
+    title: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    heads: list[str]  # each one's weights, as a byte for each cell, in base64
+
+
+class Point(TypedDict):
+    id: int
+    token: str
+    x: float
+    y: float
+    read: bool
+
+
+class EmbeddingMap(TypedDict):
+    tokens: list[Point]
+    kept: float  # the share of the variance that the two directions have
+
+
 def most_probable(probabilities: Array, most: int) -> list[int]:
-    top = np.argpartition(-probabilities, min(most, len(probabilities)) - 1)[:most]
-    return sorted(top.tolist(), key=lambda id: (-probabilities[id], id))
+    return list(map(int, largest(probabilities, min(most, len(probabilities)))))
 
 
 def next_tokens(
     probabilities: Array, tokens: Sequence[str], labels: Array, label: Label, most: int = 8
-) -> list[dict[str, Any]]:
+) -> list[Prediction]:
     """At each position: the most probable tokens, and the right one."""
     found = []
     for token, row, right in zip(tokens, probabilities, map(int, labels.ravel()), strict=True):
         ids = dict.fromkeys([*most_probable(row, most), right])
         bars = [
-            {"id": id, "token": label(id), "chance": float(f"{row[id]:.7g}"), "right": id == right}
+            Bar(id=id, token=label(id), chance=float(f"{row[id]:.7g}"), right=id == right)
             for id in ids
             if id != IGNORED
         ]
-        found.append({"token": token, "bars": bars})
+        found.append(Prediction(token=token, bars=bars))
     return found
 
 
@@ -41,8 +75,7 @@ def attention_layer(
     columns: Sequence[str],
     heads: Sequence[Array],
     side: int = 1000,
-) -> dict[str, Any]:
-    """Each head's weights, as a byte for each cell."""
+) -> AttentionLayer:
     shades = [
         (head[:side, :side] * 255).clip(0, 255).round().astype(np.uint8).tobytes() for head in heads
     ]
@@ -58,7 +91,7 @@ def attention_layer(
 
 def embedding_map(
     table: Array | WeightView, read: list[int], label: Label, most: int = 300
-) -> dict[str, Any]:
+) -> EmbeddingMap:
     """Tokens on the two directions in which their embeddings differ most: principal components."""
     others = np.linspace(0, table.shape[0] - 1, most).round().astype(int).tolist()
     ids = list(dict.fromkeys([*read, *others]))
@@ -67,7 +100,7 @@ def embedding_map(
     left, spreads, _ = np.linalg.svd(rows, full_matrices=False)
     points, variances = (left * spreads)[:-1, :2], spreads**2
     tokens = [
-        {"id": id, "token": label(id), "x": x, "y": y, "read": id in read}
+        Point(id=id, token=label(id), x=x, y=y, read=id in read)
         for id, (x, y) in zip(ids, points.round(4).tolist(), strict=True)
     ]
     return {"tokens": tokens, "kept": float(variances[:2].sum() / (variances.sum() or 1))}

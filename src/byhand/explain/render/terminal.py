@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 
 from byhand.explain.render import table
 from byhand.explain.render.abridge import Selection, Shown
-from byhand.explain.render.working import example_cell, work_out
+from byhand.explain.render.working import work_out
 from byhand.explain.trace.chain import chain_of
-from byhand.explain.trace.step import Record
+from byhand.explain.trace.step import Candidate, Record
 
 CELLS = 40_000
 LONGEST_LABELS = 28, 12  # of a row, and of a column
@@ -23,7 +23,7 @@ class Screen:
         yield self.styled(table.title(record), BOLD)
         for line in [*table.introduction(record), table.legend(record)]:
             yield self.wrapped(line)
-        if record.search and len(selection.shown) == len(record.select()):
+        if record.search and len(selection.shown) == len(record.select()):  # not with --only
             yield from self.translation(record)
         for section, steps in selection.sections():
             yield self.heading(section.title)
@@ -39,20 +39,18 @@ class Screen:
         yield self.wrapped(table.SEARCH)
         for length, beam in enumerate(record.search, 1):
             yield self.styled(f"\n  token {length}", DIM)
-            for tokens, total, _, chosen, _ in beam:
-                text = " ".join(tokens)
+            for candidate in beam:
+                text = " ".join(candidate.tokens)
                 while cell_len(text) > self.width - 14:
                     text = "…" + text[2:]
-                yield self.styled(
-                    f"  {' *'[chosen]} {total:8.3f}  {text}", MARKED if chosen else ""
-                )
+                yield self.styled(_scored(candidate) + text, MARKED if candidate.chosen else "")
         yield self.styled("\n  the translations that it found", DIM)
         for found in table.translations(record):
-            start = f"  {' *'[found.chosen]} {found.log_probability:8.3f}  "
+            start = _scored(found)
             yield self.wrapped(repr(found.text), start, " " * len(start))
         yield self.heading("Alignment")
         yield self.wrapped(table.ALIGNMENT)
-        yield from self.table(table.alignment_grid(record), None)
+        yield from self.table(table.alignment_grid(record))
 
     def heading(self, title: str) -> str:
         return "\n" + self.styled(f"━━ {title} ".ljust(self.width, "━"), BOLD)
@@ -60,6 +58,7 @@ class Screen:
     def step(self, shown: Shown, decimals: int) -> Iterator[str]:
         step = shown.step
         gap = "  " if len(step.name) + len(shown.size) + 2 <= self.width else "\n  "
+        # A long name breaks after a dot.
         name = "\n  ".join(re.findall(rf".{{1,{self.width - 3}}}(?:\.|$)", step.name))
         yield self.styled(name, BOLD) + gap + self.styled(shown.size, DIM)
         yield self.wrapped(step.about, "  ")
@@ -67,44 +66,44 @@ class Screen:
             yield self.wrapped(f"{label}: {sentence}", "  ", "    ")
         if equation := step.equation():
             yield self.styled(self.wrapped(equation, "  ", "      "), CYAN)
-        row, column = example_cell(step, shown.rows, shown.columns)
+        row, column = shown.example
         working = work_out(step, row, column, decimals=decimals)
         marked = (list(shown.rows).index(row) + 1, list(shown.columns).index(column) + 1)
-        yield from self.table(table.grid(shown, decimals), marked if working else None)
+        yield from self.table(table.grid(shown, decimals), {marked: MARKED} if working else {})
         if working:
             yield "\n" + self.wrapped(f"{step.place(row, column)}:", "  ")
             for line in working.lines:
                 # Lines break only before a + or −, so that a product stays whole.
                 glued = re.sub(r" (?![+−] |\S+,)", "\0", f"= {line}")
-                glued = glued if max(map(len, glued.split())) < self.width - 8 else f"= {line}"
+                if max(map(len, glued.split())) >= self.width - 8:
+                    glued = f"= {line}"
                 yield self.wrapped(glued, "    ", "      ").replace("\0", " ")
             if working.note:
                 yield self.styled(self.wrapped(working.note, "    "), DIM)
         if chain := chain_of(step, row, column):
-            yield from self.table(chain.grid(decimals), None)
+            yield from self.table(chain.grid(decimals))
 
     def table(
-        self,
-        rows: list[list[str]],
-        marked: tuple[int, int] | None,
-        styles: Mapping[tuple[int, int], str] = {},
+        self, rows: list[list[str]], styles: Mapping[tuple[int, int], str] = {}
     ) -> Iterator[str]:
-        """Columns that do not fit go into a further block."""
+        """`styles` has those of some cells. Columns that do not fit go into a further block."""
         from rich.cells import cell_len, set_cell_size
 
         of_row, of_column = min(LONGEST_LABELS[0], self.width // 3), LONGEST_LABELS[1]
         rows = [[_shortened(label, of_row), *cells] for label, *cells in rows]
         rows[0][1:] = [_shortened(label, of_column) for label in rows[0][1:]]
         label_width, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
-        step, room = max(widths) + 1, self.width - label_width - 2
-        step += (step + 1) * len(widths) <= room
-        for first in range(1, len(widths) + 1, across := max(1, room // step)):
+        width, room = max(widths) + 1, self.width - label_width - 2
+        if (width + 1) * len(widths) <= room:
+            width += 1
+        across = max(1, room // width)
+        for first in range(1, len(widths) + 1, across):
             yield ""
             for r, row in enumerate(rows):
                 line = "  " + self.styled(set_cell_size(row[0], label_width), DIM)
                 for c in range(first, min(first + across, len(row))):
-                    style = MARKED if (r, c) == marked else styles.get((r, c), "") if r else DIM
-                    line += " " * (step - cell_len(row[c])) + self.styled(row[c], style)
+                    style = styles.get((r, c), "") if r else DIM
+                    line += " " * (width - cell_len(row[c])) + self.styled(row[c], style)
                 yield line.rstrip()
 
     def wrapped(self, text: str, first: str = "", later: str | None = None) -> str:
@@ -115,6 +114,11 @@ class Screen:
 
     def styled(self, text: str, style: str) -> str:
         return f"\x1b[{style}m{text}\x1b[0m" if self.colour and style else text
+
+
+def _scored(candidate: Candidate) -> str:
+    mark = "*" if candidate.chosen else " "
+    return f"  {mark} {candidate.log_probability:8.3f}  "
 
 
 def _shortened(label: str, longest: int) -> str:

@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 
-from byhand.arrays import Array
 from byhand.engines.plain.softmax import is_masked
 from byhand.explain.render.long_sums import Rest, Result, shortened
 from byhand.explain.trace.formula import (
@@ -156,11 +155,3 @@ def _as_printed(formula: Formula, digits: int, read: Read) -> Formula:
 
     values = evaluate(formula, read)
     return Number(np.reshape([printed(x) for x in values.ravel().tolist()], values.shape))
-
-
-def example_cell(step: Step, rows: Array, columns: Array) -> tuple[int, int]:
-    """A cell worth working out. The first row and column, and a 0, often teach nothing."""
-    rows, columns = np.roll(rows, -1), np.roll(columns, -min(2, len(columns) - 1))
-    values = step.window(rows, columns)
-    row, column = divmod(int(((values != 0) & ~is_masked(values)).argmax()), len(columns))
-    return int(rows[row]), int(columns[column])

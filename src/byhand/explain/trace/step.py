@@ -273,7 +273,8 @@ class Lesson(NamedTuple):
 
     title: str
     introduction: list[str]
-    request: dict[str, Any]  # the topic and its options, as JSON's types
+    answers: Sequence[str] = ()  # lines of the introduction that an exercise leaves out
+    request: Mapping[str, object] = {}  # the topic and its options, as JSON's types
 
 
 @dataclass(repr=False)

@@ -13,7 +13,7 @@ from byhand.arrays import IGNORED, Array, Weights
 from byhand.engines.plain import Plain
 from byhand.engines.plain.softmax import MASKED
 from byhand.explain.render import table
-from byhand.explain.render.pictures import embedding_map, most_probable, next_tokens
+from byhand.explain.render.pictures import Bar, embedding_map, most_probable, next_tokens
 from byhand.explain.trace.attribution import ResidualStream, attributions, mixes_heads
 from byhand.explain.trace.lens import layer_outputs, lens
 from byhand.explain.trace.notation import TEXT
@@ -144,7 +144,7 @@ def sketches(record: Record, before: Record | None = None) -> Json:
     return found
 
 
-def _next(record: Record, before: Record | None) -> list[list[Json]]:
+def _next(record: Record, before: Record | None) -> list[list[Bar]]:
     """For each position, the bars of the most probable tokens and of the right one."""
     if record.lesson or "probabilities" not in record.steps:
         return []

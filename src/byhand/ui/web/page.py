@@ -7,7 +7,6 @@ import numpy as np
 from byhand.builtin import BUILTINS, model_file
 from byhand.explain.render.abridge import Selection, Shown
 from byhand.explain.render.pictures import most_probable
-from byhand.explain.render.working import example_cell
 from byhand.explain.trace.attribution import residual_stream
 from byhand.explain.trace.chain import chain_of
 from byhand.explain.trace.step import Record
@@ -92,7 +91,7 @@ def _chain(shown: Shown, decimals: int) -> Json:
     """For a gradient, one cell taken apart by the chain rule."""
     if not shown.step.chain_rule:
         return {}
-    cell = example_cell(shown.step, shown.rows, shown.columns)
+    cell = shown.example
     chain = chain_of(shown.step, *cell)
     return {"example": cell, "chain": chain and chain.grid(decimals)}
 
