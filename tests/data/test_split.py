@@ -65,7 +65,7 @@ def test_there_is_enough_validation_text_or_none(size, kind):
 )
 def test_no_passage_of_the_validation_text_is_trained_on(documents):
     corpus = running(*documents)
-    assert shares_a_passage(Split(corpus, format_version=1))
+    assert shares_a_passage(Split(corpus, drop_repeats=False))
     split = Split(corpus)
     assert len("".join(split.validation)) >= 450
     assert not shares_a_passage(split)
@@ -144,16 +144,16 @@ def test_given_validation_data_is_kept_out_of_training_too():
         Split(examples(pairs[:9], "pairs"), examples(pairs[:9], "pairs"))
 
 
-@pytest.mark.parametrize("format_version", [1, 2])
-def test_without_repeats_the_division_is_that_of_format_1(format_version):
+@pytest.mark.parametrize("drop_repeats", [False, True])
+def test_without_repeats_the_division_is_by_place_or_by_hash(drop_repeats):
     corpus = running(BOOK)
-    split = Split(corpus, format_version=format_version)
+    split = Split(corpus, drop_repeats=drop_repeats)
     chosen = spread_over(range(corpus.pieces), 5)
     assert split.validation == [corpus.piece(n) for n in chosen]
     assert training_text(split) == "".join(
         x for n, x in enumerate(corpus.texts()) if n not in chosen
     )
-    split = Split(examples(LINES), format_version=format_version)
+    split = Split(examples(LINES), drop_repeats=drop_repeats)
     lowest = [line for line in LINES if zlib.crc32(line.encode()) < 0.1 * 2**32]
     assert "".join(split.validation).split(END)[:-1] == lowest
 

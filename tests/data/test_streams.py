@@ -72,7 +72,7 @@ def test_one_pass_takes_every_example_once_across_shards(monkeypatch):
     monkeypatch.setattr(streams, "SHARD", 200)
     numbers = [str(n) for n in range(200)]
     tokenizer = letters("0123456789", lines=True)
-    dataset = LinesDataset(Split(corpus_of("\n".join(numbers), lines=True), format_version=2))
+    dataset = LinesDataset(Split(corpus_of("\n".join(numbers), lines=True)))
     dataset.encode(tokenizer, seed=0)
     (batch,), shards = dataset.batches(8, 200, 0).take(1), dataset.shards
     seen = [tokenizer.decode(x) for x in np.split(batch.labels, batch.inputs.sequences.starts[1:])]
@@ -84,7 +84,7 @@ def test_one_pass_takes_every_example_once_across_shards(monkeypatch):
 def test_a_large_corpus_is_tokenised_only_as_far_as_it_is_read(monkeypatch):
     monkeypatch.setattr(streams, "SHARD", 20_000)
     text = story(20_000)
-    dataset = TextDataset(Split(corpus_of(text), format_version=2))
+    dataset = TextDataset(Split(corpus_of(text)))
     dataset.encode(letters(text), seed=0)
     dataset.batches(64, 16, 0).take(2)
     shards = dataset.shards

@@ -3,6 +3,7 @@
 The files in `format_1` and `format_2` are never made again. A new format gets a folder of its own.
 """
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -10,10 +11,9 @@ from pathlib import Path
 import pytest
 
 import byhand
-from byhand.data.datasets import open_dataset
-from byhand.data.tokenizer import BREAK
 from byhand.options import TrainOptions
-from byhand.training.building import build_run
+from byhand.training.record import RunRecord
+from byhand.training.run import reopened_dataset
 
 PROMPTS = {
     "text": "The cook",
@@ -74,8 +74,9 @@ FILES = {
     "songs.csv": 'Title,Lyrics\nA,"La, la"\n',
     "chat.jsonl": json.dumps({"messages": CHAT}) + '\n{"text": "Plain."}\n',
     "array.json": '[{"text": "A"}]',
-    "d/node_modules/a.js": "x\n",
+    "d/a/package.json": '{"name": "x"}\n',
     "d/b.csv": "a,b\n",
+    "alpaca.jsonl": '{"instruction": "A", "output": "B", "text": "C"}\n',
     "quiz.csv": "question,passage,answer\nWhy?,It rains.,So.\n",
 }
 
@@ -87,29 +88,60 @@ FILES = {
         ("pretrained", "chat.jsonl", "<bos><\ufdd0eos><eos><bos>No.<eos>\0Plain."),
         ("lines", "songs.csv", FILES["songs.csv"].replace("\n", "\0")),
         ("text", "array.json", FILES["array.json"] + "\n"),
-        ("text", "d", "a,b\n\0x\n"),
+        ("text", "d", 'a,b\n\0{"name": "x"}\n'),
+        ("text", "alpaca.jsonl", "C"),
+        ("pretrained", "alpaca.jsonl", "C"),
         ("translator", "quiz.csv", "Why?\nSo.\0"),
     ],
 )
 def test_a_runs_data_is_read_as_it_was_then(model, data, text):
+    assert "".join(reread(model, data, text).corpus.texts()) == text
+
+
+def reread(model, data, text):
+    """The data of a format 1 run that had read it as this text."""
     copied(1)
-    Path("d/node_modules").mkdir(parents=True)
+    Path("d/a").mkdir(parents=True, exist_ok=True)
     for name, content in FILES.items():
         Path(name).write_text(content)
-    dataset = open_dataset(
-        TrainOptions(data=[data]),
-        print,
-        model=byhand.load(model).kind,
-        earlier=(1, ["question", "answer"]),
-    )
-    assert "".join(dataset.corpus.texts()) == text
+    config = json.loads(Path(model, "config.json").read_text())
+    config["training"]["job"]["data"] = [data]
+    config["training"]["data"]["digest"] = hashlib.sha256(text.encode()).hexdigest()
+    if model == "translator":
+        config["training"]["data"]["columns"] = ["question", "answer"]
+    Path(model, "config.json").write_text(json.dumps(config))
+    saved = byhand.load(model).saved
+    record = RunRecord.from_json(saved.training)
+    return reopened_dataset(saved, record, TrainOptions(), None, print, "")
 
 
-def test_a_resumed_run_spells_a_special_token_as_it_did():
+def test_data_that_is_no_longer_what_a_run_read_is_refused():
+    with pytest.raises(byhand.ByhandError, match="has changed"):
+        reread("text", "ends.txt", "One.\n")
+    Path("e/node_modules").mkdir(parents=True)
+    Path("e/a.txt").write_text("a\n")
+    Path("e/node_modules/x.js").write_text("x\n")
+    with pytest.raises(byhand.ByhandError, match="now leaves out"):
+        reread("text", "e", "a\n\0x\n")
+
+
+@pytest.mark.parametrize("saved_as", [1, 2])
+def test_a_run_keeps_its_validation_set_however_often_it_is_saved(saved_as):
+    """Today so short a story would have none. Format 2 said which version had begun a run."""
     copied(1)
-    run = build_run(TrainOptions(), byhand.load("pretrained").saved, print, resumed_from=Path())
-    then, now = run.dataset.tokenizer, run.saved.tokenizer
-    merged = next(token for token in now.ids if len(token) == 2 and token.isascii())
-    broken = [BREAK.join(merged)]
-    assert now.encode_marked(broken) == [[now.ids[merged]]]
-    assert then.encode_marked(broken) == [[now.ids[x] for x in merged]]
+    config = json.loads(Path("stopped/config.json").read_text())
+    if saved_as == 2:
+        run = config["training"]
+        config["format_version"], run["data"]["format_version"] = 2, 1
+        run["job"] = {"data": ["story.txt"], "tokenizer": "char"}
+    Path("stopped/config.json").write_text(json.dumps(config))
+    byhand.train(out="stopped", resume=True, progress=False)
+    assert byhand.load("stopped").evaluate()["tokens"] == 40
+
+
+@pytest.mark.parametrize("name", ["tinyllm", "dog", "dog-1layer"])
+def test_a_run_on_a_built_in_gets_its_examples(name):
+    copied(1)
+    config = Path("dog/config.json")
+    config.write_text(config.read_text().replace('"digest": "dog"', f'"digest": "{name}"'))
+    assert byhand.load("dog").saved.examples == byhand.load(name).saved.examples

@@ -31,8 +31,4 @@ def model_file(name: str) -> ModelFile:
 
 
 def examples_of(saved: SavedModel) -> Examples:
-    """A model's own examples. A run in format 1 has only a built-in's name, for its digest."""
-    data = saved.training.get("data")
-    if saved.examples is None and isinstance(data, dict) and data.get("digest") in BUILTINS:
-        return model_file(data["digest"]).examples
     return saved.examples or Examples()

@@ -10,6 +10,7 @@ from pathlib import Path
 from byhand.data import choosing, fields, files, formats, labels, pairs, vocabulary
 from byhand.data.chat import Chat, unmarked
 from byhand.data.columns import UnsuitableError
+from byhand.data.conventions import USUAL, Conventions
 from byhand.data.corpus import END, LONGEST_EXAMPLE, Corpus, Kind, counted
 from byhand.data.downloads import download, locate
 from byhand.data.files import STDIN
@@ -34,6 +35,7 @@ UNITS = {
 class ReadOptions(FileOptions):
     lines: bool | None = None  # None leaves it to the model, if there is one
     labels: bool | None = None  # None leaves it to the data
+    conventions: Conventions = USUAL
 
 
 def read_corpus(
@@ -271,6 +273,9 @@ class _CorpusReader:
     def texts_of(self, path: Path, named: bool) -> Iterator[str]:
         """It decides what the file is at once, and reads the rest lazily."""
         expect: formats.Expect = "records" if self.in_pairs else "anything"
+        if not (self.options.conventions.tables or files.format_of(path) == ".jsonl"):
+            self.reader.applied.add("encoding")
+            return self.plain_texts(path, files.read_chunks(path, self.reader.encoding), named)
         notes = len(self.notes)
         try:
             opened = self.reader.open(path, expect if named else "text")
@@ -312,7 +317,10 @@ class _CorpusReader:
             reader, table, self.possible, self.takes_prompts, bool(self.tokenizer)
         )
         has_messages = any(fields.holds_messages(table, name) for name in names)
-        if has_messages or (len(names) > 1 and self.takes_prompts):
+        if not self.options.conventions.replies_only:
+            self.admit_text(table.path, named)
+            records = self.filled(table, names, self.text_or_whole_conversation)
+        elif has_messages or (len(names) > 1 and self.takes_prompts):
             self.admit_conversations(table.path)
             records = self.filled(table, names, self.conversation)
         elif len(names) > 1:
@@ -374,6 +382,11 @@ class _CorpusReader:
     def text(self, record: Record, names: list[str]) -> str:
         return self.plain(fields.text_of(record, names[0]))
 
+    def text_or_whole_conversation(self, record: Record, names: list[str]) -> str:
+        if "messages" in record and not isinstance(record.get(names[0]), str):
+            return fields.checked(self.chat.spelt(record["messages"]))
+        return self.text(record, names)
+
     def conversation(self, record: Record, names: list[str]) -> str:
         if record.get(names[-1]) is None and record.get("text"):  # plain text among conversations
             return self.text(record, ["text"])
@@ -388,7 +401,7 @@ class _CorpusReader:
 
     def plain(self, text: str) -> str:
         """For a pretrained model, a line that is only its end token ends a document."""
-        if self.tokenizer and self.tokenizer.pretrained:
+        if self.tokenizer and self.tokenizer.pretrained and self.options.conventions.end_lines:
             ends = [self.tokenizer.vocabulary.tokens[id] for id in self.tokenizer.ends]
             text = re.sub(rf"(?m)^({'|'.join(map(re.escape, ends))})[ \t]*(\n|\Z)", END, text)
         return self.chat.guarded(unmarked(text)) if self.has_template else text

@@ -30,7 +30,7 @@ class Split:
     """No seed affects the division.
 
     What repeats the validation text is taken out of a training piece when that piece is read, so
-    a large corpus is never searched in advance. Runs of format 1 had no such checks.
+    a large corpus is never searched in advance.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Split:
         corpus: Corpus,
         validation_corpus: Corpus | None = None,
         *,
-        format_version: int = 2,
+        drop_repeats: bool = True,
         notify: Notify = lambda message: None,
     ) -> None:
         self.corpus = corpus
@@ -57,7 +57,7 @@ class Split:
             self.validation = list(filter(None, validation_corpus.sample(size)))
         else:
             self.choose_validation()
-        if format_version == 1 or not self.validation:
+        if not (drop_repeats and self.validation):
             return
 
         is_given = validation_corpus is not None

@@ -23,7 +23,7 @@ from byhand.model import lora
 from byhand.model.config import Config
 from byhand.model.transformer import Block, Transformer
 from byhand.settings import given, parse
-from byhand.store import atomic, tensors
+from byhand.store import atomic, format_1, tensors
 from byhand.store.base import Base, digest
 from byhand.store.generation import GenerationDefaults
 
@@ -190,6 +190,11 @@ def base_of(folder: Path) -> Path | None:
     return base.place(folder) if base.is_path else None
 
 
+def training_of(folder: Path) -> Json:
+    """The record of a folder's run, without reading the model."""
+    return _parse(folder, CONFIG, lambda content: dict(_current(content)["training"]))
+
+
 def own_block(folder: Path) -> str | None:
     """The name of the block of the user's that a folder's model is built of, if there is one."""
     try:
@@ -290,8 +295,9 @@ def _keys(content: bytes) -> set[str]:
     return set(json.loads(content))
 
 
-def _description(content: bytes, block: type[Block]) -> tuple[Config, Framing, Task | None, Json]:
-    description = json.loads(content)
+def _current(content: bytes) -> Json:
+    """A config.json of any version, as this version would write it."""
+    description: Json = json.loads(content)
     version = description.get("format_version")
     if type(version) is not int or version < 1:
         raise ByhandError("It has no format_version, so byhand did not write it.")
@@ -300,6 +306,12 @@ def _description(content: bytes, block: type[Block]) -> tuple[Config, Framing, T
             f"Its format_version is {version}, and this byhand reads up to {FORMAT_VERSION}. "
             "Upgrade byhand."
         )
+    format_1.migrate(description)
+    return description
+
+
+def _description(content: bytes, block: type[Block]) -> tuple[Config, Framing, Task | None, Json]:
+    description = _current(content)
     if unknown := set(description) - {
         "format_version",
         "architecture",
@@ -325,7 +337,7 @@ def _generation(content: bytes) -> GenerationDefaults:
 
 
 def _examples(content: bytes) -> Examples | None:
-    examples = json.loads(content).get("examples")
+    examples = _current(content).get("examples")
     return parse(Examples, examples) if examples else None
 
 

@@ -1,7 +1,6 @@
 """The answers of Train."""
 
 import filecmp
-import json
 import os
 import threading
 from dataclasses import dataclass, field
@@ -16,7 +15,6 @@ from byhand.errors import ByhandError
 from byhand.model.transformer import Block
 from byhand.options import FileOptions, TrainOptions
 from byhand.settings import given
-from byhand.store import atomic
 from byhand.store import folder as store
 from byhand.studio.jobs import State
 from byhand.studio.state import Download, EmptyRequest, Studio
@@ -228,9 +226,8 @@ def _report(studio: Studio, name: str) -> RunReport:
 def _record(folder: Path) -> RunRecord | None:
     """Without the weights. A model that was never trained has none."""
     try:
-        description = json.loads(atomic.read(folder, store.CONFIG, Path.read_bytes))
-        return RunRecord.from_json(description["training"])
-    except (OSError, ValueError, LookupError, TypeError):
+        return RunRecord.from_json(store.training_of(folder))
+    except ByhandError:
         return None
 
 

@@ -7,7 +7,6 @@ from byhand.data.datasets.base import Dataset, SizedDataset
 from byhand.data.datasets.listed import ExamplesDataset, learns_from_listed_pairs
 from byhand.data.datasets.text import TextDataset
 from byhand.data.downloads import is_users_own
-from byhand.data.format_1 import Format1Tokenizer
 from byhand.data.tasks.examples import TaskSource
 from byhand.data.tasks.rules import KINDS
 from byhand.errors import ByhandError, Notify
@@ -58,10 +57,7 @@ def build_run(
         dataset = reopened_dataset(model, record, options, source, notify, remedy)
         _go_on(record, options)
         if isinstance(dataset, SizedDataset):
-            tokenizer = model.tokenizer
-            if record.data.format_version == 1 and tokenizer.chat:
-                tokenizer = Format1Tokenizer(tokenizer.vocabulary, tokenizer.framing)
-            dataset.encode(tokenizer, record.config.seed)
+            dataset.encode(model.tokenizer, record.config.seed)
     else:
         model, dataset, record = _planned(options, model, block, source, notify)
     record.options = record.options.with_paths(_absolute, DATA_OPTIONS)

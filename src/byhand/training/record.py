@@ -3,10 +3,11 @@
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
+from byhand.data.conventions import USUAL, Conventions
 from byhand.errors import ByhandError
 from byhand.options import PATH_OPTIONS, TrainOptions
 from byhand.settings import NonNegative, Whole, given, parse
-from byhand.store.folder import FORMAT_VERSION, Json
+from byhand.store.folder import Json
 from byhand.store.huggingface.fetching import is_hub_id
 from byhand.training.config import RunConfig
 
@@ -45,7 +46,7 @@ class DataSummary:
     held_back_characters: Whole = 0
     columns: list[str] = field(default_factory=list)  # that were read from a table
     left_out: Whole = 0  # pairs that are longer than the context
-    format_version: int = FORMAT_VERSION  # by whose rules the validation set was chosen
+    conventions: Conventions = USUAL
 
     @property
     def tokens_per_character(self) -> float | None:
@@ -94,15 +95,11 @@ class RunRecord:
     @classmethod
     def from_json(cls, record: Json) -> "RunRecord":
         try:
-            job, choices, data = record["job"], record["choices"], record["data"]
-            if "format_version" not in data:  # format 1 listed defaults beside what was asked
-                job = {name: value for name, value in job.items() if name in choices}
-                choices, data = {**choices, "time": None}, {**data, "format_version": 1}
             return cls(
-                parse(TrainOptions, job),
+                parse(TrainOptions, record["job"]),
                 parse(RunConfig, record["recipe"]),
-                parse(TrainOptions, choices),
-                parse(DataSummary, data),
+                parse(TrainOptions, record["choices"]),
+                parse(DataSummary, record["data"]),
                 parse(Progress, record["progress"]),
             )
         except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from byhand import builtin
+from byhand.data.conventions import USUAL
 from byhand.data.datasets import open_dataset
 from byhand.data.datasets.base import Dataset, SizedDataset
 from byhand.data.datasets.listed import ExamplesDataset, learns_from_listed_pairs, readable, rows_in
@@ -15,7 +16,7 @@ from byhand.data.tasks.examples import TaskSource, runs_code
 from byhand.errors import ByhandError, Notify
 from byhand.options import TrainOptions
 from byhand.settings import overridden
-from byhand.store.folder import FORMAT_VERSION, SavedModel
+from byhand.store.folder import SavedModel
 from byhand.store.model_file.reading import ModelFile, is_model_file, read
 from byhand.training.growing_window import CYCLE, GrowingWindow, slowdown
 from byhand.training.record import DataSummary, RunRecord
@@ -75,7 +76,8 @@ def read_data(
         notify,
         source=source,
         model=model.kind if model else None,
-        earlier=(earlier.format_version, earlier.columns) if earlier else (FORMAT_VERSION, ()),
+        columns=earlier.columns if earlier else (),
+        conventions=earlier.conventions if earlier else USUAL,
     )
 
 
@@ -123,7 +125,10 @@ def reopened_dataset(
         raise ByhandError(f"The run's data cannot be read again: {error} {remedy}") from error
     if dataset.digest != record.data.digest:
         names = ", ".join(data_paths(options))
-        raise ByhandError(f"The data in {names} has changed since the run began. {remedy}")
+        cause = f"The data in {names} has changed since the run began"
+        if not record.data.conventions.tables:
+            cause += ", or the run read files that byhand now leaves out of a folder"
+        raise ByhandError(f"{cause}. {remedy}")
     if isinstance(dataset, TextDataset) and learns_from_listed_pairs(saved.kind):
         return as_list(dataset, saved, record.config.seed, notify)
     return dataset

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from byhand.data import format_1, kinds
+from byhand.data import kinds
+from byhand.data.conventions import USUAL, Conventions
 from byhand.data.corpus import Kind
 from byhand.data.datasets.base import Dataset, Evaluator, Results, SizedDataset
 from byhand.data.datasets.chat import ChatDataset
@@ -33,28 +34,22 @@ def open_dataset(
     *,
     source: TaskSource | None = None,
     model: kinds.Kind | None = None,
-    earlier: tuple[int, Sequence[str]] = (2, ()),
+    columns: Sequence[str] = (),
+    conventions: Conventions = USUAL,
 ) -> SizedDataset:
     """The data of a run.
 
-    `model` is the kind of its model, if that exists already. `earlier` is the format
-    version of a run whose data is read again, and the columns that it used.
+    `model` is the kind of its model, if that exists already. A run whose data is read again
+    gives the `columns` and the `conventions` that it began with.
     """
-    format_version, columns = earlier
     if options.task:
         if options.data:
             raise ByhandError("A task makes its own data, so DATA does not apply.")
-        return TaskDataset(options, source, notify, format_version)
+        return TaskDataset(options, source, notify, conventions.test_set)
     tokenizer, kind = (model.tokenizer, model.corpus) if model else (None, None)
-    if format_version == 1 and tokenizer and kind != "pairs":
-        text = format_1.read_text(options.data, options, tokenizer, notify)
-        given = (
-            format_1.read_text([options.val], options, tokenizer, notify) if options.val else None
-        )
-        return BY_CORPUS[text.kind](Split(text, given, format_version=1))
-    reading, exact = overridden(ReadOptions(), options), format_version == 1
+    reading = overridden(ReadOptions(conventions=conventions), options)
     corpus = read_corpus(
-        options.data, reading, notify, kind=kind, tokenizer=tokenizer, columns=columns, exact=exact
+        options.data, reading, notify, kind=kind, tokenizer=tokenizer, columns=columns
     )
     validation = None
     if options.val_target and not options.val:
@@ -70,12 +65,11 @@ def open_dataset(
                 kind=corpus.kind,
                 tokenizer=tokenizer,
                 columns=corpus.columns,
-                exact=exact,
                 part="val",
             )
         except ByhandError as error:
             raise ByhandError(f"--val: {error}") from error
-    split = Split(corpus, validation, format_version=format_version, notify=notify)
+    split = Split(corpus, validation, drop_repeats=conventions.drop_repeats, notify=notify)
     return BY_CORPUS[split.corpus.kind](split)
 
 
@@ -88,8 +82,6 @@ def evaluate_files(
     notify: Notify,
 ) -> Results:
     """`eval` on DATA. The run was given --columns `asked`, and read those named `columns`."""
-    if asked and not columns:  # format 1 kept only the names in a header
-        columns = [name.strip() for name in asked.split(",")]
     refuse_given(options, ["task"], "with DATA")
     corpus = read_corpus(
         data,

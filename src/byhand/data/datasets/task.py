@@ -52,7 +52,7 @@ class TaskDataset(SizedDataset):
         options: TrainOptions,
         source: TaskSource | None,
         notify: Notify,
-        format_version: int = 2,
+        test_set: bool = True,
     ) -> None:
         """`source` is the function or the iterable, if the task was given in Python."""
         self.task, self.encoder = task_named(options), bool(options.encoder_layers)
@@ -74,8 +74,8 @@ class TaskDataset(SizedDataset):
                 drawn = examples.of_rule(self.task, *sizes)
         self.seen, self.unseen = drawn.seen, drawn.unseen
         self.digest, self.size = drawn.digest, len(drawn.seen)
-        half = MEASURED if format_version == 1 else max(1, len(self.unseen) // 2)
-        self.validation = self.unseen[: min(half, MEASURED)]
+        most = max(1, len(self.unseen) // 2) if test_set else len(self.unseen)
+        self.validation = self.unseen[: min(most, MEASURED)]
         self.test = self.unseen[len(self.validation) :] or self.validation
 
     def defaults(self, options: TrainOptions) -> TrainOptions:
