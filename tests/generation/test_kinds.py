@@ -115,6 +115,8 @@ def test_a_label_has_one_probability(classifier, engine):
     }
     assert found == pytest.approx(dict.fromkeys(found, wanted), abs=1e-4)
     name = "decoder.0.attention.values.weight"
+    for _ in range(3):  # a batch of the same shape, whose pass the fast engine might replay
+        model.gradients(model.batch([text], ["rain"]))
     assert model.gradients(batch)[1][name] == pytest.approx(trace[f"grad.{name}"], abs=1e-5)
     assert "label_logits" in trace.render(".html").decode()
 

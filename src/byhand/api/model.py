@@ -78,10 +78,6 @@ class Model(Predictor):
         self.chat_cache = ChatCache(saved.weights)
         self.dataset: Dataset | None = None  # of its task, if it has just been trained
 
-    @property
-    def predictor(self) -> Predictor:
-        return self
-
     def __repr__(self) -> str:
         return f"<byhand.Model {self.name}: {self.saved.weights.size:,} parameters>"
 
@@ -94,6 +90,11 @@ class Model(Predictor):
     def context(self) -> int:
         """The most tokens that the model reads at once."""
         return self.config.context
+
+    @property
+    def translates(self) -> bool:
+        """Whether it has an encoder, which reads a source."""
+        return self.config.encoder_layers > 0
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.tokenizer.decode(ids)

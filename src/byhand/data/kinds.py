@@ -47,6 +47,24 @@ class Start(NamedTuple):
         return self.ids if self.source is None else self.source
 
 
+class Frame(NamedTuple):
+    """How a prompt becomes ids. An export's tokenizer is given the same steps."""
+
+    before: list[int]
+    after: list[int]
+    one_line: bool = False  # it is stripped, and each line break becomes a space
+    space: bool = False  # in front, so that its first word is spelt like any other
+
+    def applied(
+        self, tokenizer: Tokenizer, texts: Sequence[str], unknown: Unknown
+    ) -> list[list[int]]:
+        if self.one_line:
+            texts = [tokenizer.cleaned(text).strip().replace("\n", " ") for text in texts]
+        if self.space:
+            texts = [text and f" {text}" for text in texts]
+        return [self.before + ids + self.after for ids in _encode(tokenizer, texts, unknown)]
+
+
 class Kind(ABC):
     name: ClassVar[str]
     command: ClassVar[str] = "generate"  # that puts such a model to use
@@ -58,6 +76,7 @@ class Kind(ABC):
         self.tokenizer, self.context = tokenizer, context
         self.prompt_tokenizer = tokenizer  # but a translator's sources may have their own
         self.opening = [tokenizer.start] if tokenizer.opens else []
+        self.frame = Frame(self.opening, [])
 
     def refusal(self, use: Use) -> str | None:
         return self.refusals.get(use)
@@ -307,7 +326,7 @@ class TranslatorKind(AnswerKind):
         super().__init__(tokenizer, context)
         self.prompt_tokenizer = source or tokenizer
         self.opening = [tokenizer.start] if tokenizer.start >= 0 else []
-        self.source_closing = [] if source else tokenizer.closing
+        self.frame = Frame([], [] if source else tokenizer.closing, one_line=True)
 
     def refusal(self, use: Use) -> str | None:
         if use != "predict" and not self.opening:
@@ -318,8 +337,8 @@ class TranslatorKind(AnswerKind):
         return super().refusal(use)
 
     def starts(self, prompts: Sequence[str], unknown: Unknown = None) -> list[Start]:
-        rows = _encode(self.prompt_tokenizer, [clean(text).strip() for text in prompts], unknown)
-        return [Start(self.opening, ids + self.source_closing) for ids in rows]
+        sources = self.frame.applied(self.prompt_tokenizer, prompts, unknown)
+        return [Start(self.opening, ids) for ids in sources]
 
     def to_explain(self, text: str, target: str | None, ids: list[int] | None) -> tuple[Batch, int]:
         source = self.packed(self.start(text).prompt)
@@ -383,10 +402,9 @@ class ClassifierKind(AnswerKind):
 
     def __init__(self, tokenizer: Tokenizer, context: int = UNLIMITED) -> None:
         super().__init__(tokenizer, context)
-        # So that the first word is spelt like any other.
-        self.space = " " if tokenizer.kind == "bpe" else ""
         # A pretrained model has learned to forget the text at its end token, so it gets a hashtag.
-        self.closing = tokenizer.encode(" #") if tokenizer.pretrained else [tokenizer.end]
+        closing = tokenizer.encode(" #") if tokenizer.pretrained else [tokenizer.end]
+        self.frame = Frame(self.opening, closing, one_line=True, space=tokenizer.kind == "bpe")
 
     @property
     def data(self) -> str:
@@ -400,9 +418,7 @@ class ClassifierKind(AnswerKind):
         return self.starts([text])[0].ids
 
     def starts(self, prompts: Sequence[str], unknown: Unknown = None) -> list[Start]:
-        lines = [self.tokenizer.cleaned(text).strip().replace("\n", " ") for text in prompts]
-        rows = _encode(self.tokenizer, [self.space + line for line in lines], unknown)
-        return [Start(self.opening + ids + self.closing) for ids in rows]
+        return [Start(ids) for ids in self.frame.applied(self.tokenizer, prompts, unknown)]
 
     def answers(self, texts: Sequence[str], unknown: Unknown = None) -> list[list[int]]:
         for text in texts:

@@ -14,8 +14,8 @@ from byhand.model.transformer import Block, Transformer
 class Classifier(Transformer):
     def __init__(self, config: Config, block: type[Block], label_ids: Iterable[int]) -> None:
         super().__init__(config, block)
-        self.mask = np.full(config.vocabulary, MASKED, np.float32)
-        self.mask[list(label_ids)] = 0
+        self.mask = np.full((1, config.vocabulary), MASKED, np.float32)
+        self.mask[0, list(label_ids)] = 0
 
     def loss(self, ops: Ops, batch: Batch, mean: bool = True, smoothing: float = 0.0) -> Tensor:
         rows = np.flatnonzero(batch.labels != IGNORED)  # one for each text
@@ -25,5 +25,5 @@ class Classifier(Transformer):
         return ops.with_auxiliary(loss, batch.labels, None if mean else 1)
 
     def cross_entropy(self, ops: Ops, logits: Tensor, labels: Array, count: int) -> Tensor:
-        masked = ops.add("label_logits", logits, ops.given("label_mask", self.mask))
+        masked = ops.add("label_logits", logits, ops.constant("label_mask", self.mask))
         return ops.apply("cross_entropy", "loss", masked, labels=labels, count=count, smoothing=0)

@@ -27,7 +27,6 @@ class Predictor:
             self.transformer = Classifier(saved.config, saved.block, self.kind.labels.values())
         else:
             self.transformer = Transformer(saved.config, saved.block)
-        self.translates = saved.config.encoder_layers > 0
         self.chat_cache: ChatCache | None = None
 
     def require_exact(self, purpose: str) -> None:
@@ -46,9 +45,6 @@ class Predictor:
             )
         if reason := self.kind.refusal(use):
             raise ByhandError(f"{self.name} {reason}")
-
-    def require_decoder(self) -> None:
-        self.require("decode")
 
     def encode(self, text: str) -> list[int]:
         """The ids that the model reads for a text. Examples begin with the start token."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from byhand.arrays import Weights
+from byhand.data.kinds import TaskKind
 from byhand.engines.plain import Plain
 from byhand.errors import ByhandError
 from byhand.model.config import Config
@@ -43,10 +44,15 @@ def export(
         )
     if saved.block is not Block:
         raise ByhandError(f"{program} has no counterpart of block={saved.block.__name__}.")
-    if saved.task:
+    if isinstance(saved.kind, TaskKind):
         raise ByhandError(
             f"{program} would not spell the prompts of a --task as this model reads them. Train "
             "on a file of the examples, with --lines."
+        )
+    if format == "gguf" and saved.kind.labels:
+        raise ByhandError(
+            f"{program} would not frame a text as this classifier reads it, nor keep its answer "
+            "to the labels. Use --format hf."
         )
     if not saved.config.output_layer:
         raise ByhandError(f"{program} has no counterpart of a model with no output layer.")

@@ -10,15 +10,16 @@ import numpy as np
 from byhand.arrays import Array
 from byhand.model import lora
 from byhand.store import atomic, tensors
-from byhand.store.folder import SavedModel, json_bytes
+from byhand.store.folder import TOKENIZER, SavedModel, json_bytes
 from byhand.store.huggingface.arrays import by_their_name, joined
 from byhand.store.huggingface.families import FAMILIES
 from byhand.store.huggingface.fetching import is_hub_id
+from byhand.store.huggingface.framing import TOKENIZER_CONFIG, tokenizer_files
 from byhand.store.huggingface.reading import TEMPLATE
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 CHECKSUMS = "byhand_checksums.json"  # PEFT warns of any key of ours in its own file
-FILES = (CONFIG, WEIGHTS, TEMPLATE, CHECKSUMS)
+FILES = (CONFIG, WEIGHTS, TOKENIZER, TOKENIZER_CONFIG, TEMPLATE, CHECKSUMS)
 
 
 def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
@@ -53,6 +54,7 @@ def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
     files: atomic.Files = {
         CONFIG: json_bytes(settings),
         WEIGHTS: partial(tensors.write, arrays, format="pt"),
+        **tokenizer_files(saved.kind),  # the base's would not frame a prompt as the adapter learned
     }
     if saved.tokenizer.chat:  # the base may have had none
         files[TEMPLATE] = saved.tokenizer.chat.encode()

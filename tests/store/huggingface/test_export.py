@@ -7,7 +7,7 @@ import gguf
 import pytest
 import torch
 import transformers
-from cases import dates
+from cases import dates, story
 from numpy.testing import assert_allclose
 
 import byhand
@@ -57,6 +57,52 @@ def test_text_that_spells_a_special_token_stays_text_there_too(trained, cli):
     assert str(trained.parent.parent) not in Path("out/config.json").read_text()
 
 
+TEXTS = ["Zoë paints", " The cook\r\nsells\nan oar \n", "a <eos> b", "", "Zoe\u0308 at dawn"]
+
+
+@pytest.fixture
+def labelled():
+    rows = [f"{line},{line.split()[-1][:-1]}\n" for line in story(200).splitlines()]
+    Path("labels.csv").write_text("".join(["text,label\n", *rows]), "utf-8")
+    return "labels.csv"
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"tokenizer": "word", "tied": False}, {"tokenizer": "char", **GPT2}, None]
+)
+def test_a_classifier_gives_our_probabilities_in_transformers(labelled, stock, refused, settings):
+    texts = TEXTS
+    if settings is None:  # a pretrained model reads another closing mark
+        settings = {"from_model": stock("llama")}
+    else:
+        settings, texts = settings | {"layers": 1, "width": 16}, [*TEXTS, story(40)]
+    model = byhand.train(labelled, steps=8, engine="plain", progress=False, out="run", **settings)
+    model.export("out")
+    pipeline = transformers.pipeline("text-classification", "out", truncation=True, top_k=None)
+    again = byhand.load("out")
+    for text, ours, theirs in zip(
+        texts, model.classify(texts), pipeline(texts, batch_size=3), strict=True
+    ):
+        found = {x["label"]: x["score"] for x in theirs}
+        assert found == pytest.approx(ours.probabilities, abs=1e-4), text
+        assert again.classify(text).probabilities == pytest.approx(found, abs=1e-4)
+    assert again.tokenizer.encode("cook\n") == model.tokenizer.encode("cook\n")
+
+    writer = transformers.AutoModelForCausalLM.from_pretrained("out")
+    logits = writer(**pipeline.tokenizer(texts[1], return_tensors="pt")).logits[0].detach()
+    assert_allclose(logits, model.logits(texts[1]), atol=1e-3)
+    assert "--format hf" in refused("export", "run", "out.gguf")
+
+
+@pytest.mark.parametrize("settings", [{}, {"field": "text", "lines": True}])
+def test_an_adapter_comes_with_a_tokenizer_that_frames_its_prompts(labelled, stock, settings):
+    base = stock("llama")
+    model = byhand.train(labelled, from_model=base, lora=2, steps=1, progress=False, **settings)
+    model.export("out", "peft")
+    ids = transformers.AutoTokenizer.from_pretrained("out")("The cook").input_ids
+    assert ids == model.encode("The cook") != byhand.load(base).encode("The cook")
+
+
 def test_the_translator_runs_in_transformers_and_ctranslate2(translator):
     model, sources = byhand.load(translator), [source for source, _ in dates(20, seed=9)]
     model.export("out")
@@ -67,6 +113,7 @@ def test_the_translator_runs_in_transformers_and_ctranslate2(translator):
     theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained("out")
     inputs, target = tokenizer(sources[0], return_tensors="pt"), model.encode(expected[0])
     assert inputs.input_ids[0].tolist() == model.source(sources[0]).ids.tolist()
+    assert tokenizer(f" {sources[0]} \n").input_ids == inputs.input_ids[0].tolist()
     logits = theirs(**inputs, decoder_input_ids=torch.tensor([target])).logits[0].detach()
     assert_allclose(logits, model.logits(target, sources[0]), atol=1e-3)
     found = theirs.generate(**tokenizer(sources, return_tensors="pt", padding=True))

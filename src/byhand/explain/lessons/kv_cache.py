@@ -67,7 +67,7 @@ def _word(name: str) -> str:
 
 
 def work_out(notes: Notes, options: KvCacheOptions) -> Lesson:
-    notes.model.require_decoder()
+    notes.model.require("decode")
     full = notes.example(options)
     assert full.batch is not None
     ids = full.batch.inputs.ids

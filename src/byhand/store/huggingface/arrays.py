@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from byhand.errors import ByhandError
 from byhand.store import tensors
 from byhand.store.huggingface.families import Family
 
-OUTPUT = "lm_head.weight"
+OUTPUT, CLASSIFIER_HEAD = "lm_head.weight", "score.weight"
 # Masks and RoPE's frequencies, which some checkpoints store.
 NOT_WEIGHTS = re.compile(r".*(\.(attn|attention)\.(masked_)?bias|\.inv_freq)")
 
@@ -61,14 +61,16 @@ def read_weights(
     parameters: list[Parameter],
     files: list[Path],
     keep: Keep | None = None,
+    copies: Collection[str] = (),
 ) -> Weights:
+    """`copies` names arrays that only repeat a part of another."""
     wanted = by_their_name(family, parameters)
     stored, shapes = {}, {}  # by their name, with its prefix
     for file in files:
         for name, shape in tensors.shapes_in(file).items():
             full = family.prefix + name if family.prefix + name in wanted else name
             full = family.output if name == OUTPUT else full
-            if not NOT_WEIGHTS.fullmatch(name):
+            if not NOT_WEIGHTS.fullmatch(name) and name not in copies:
                 stored[full], shapes[full] = (file, name), shape
     spare = [name for name in stored if name not in wanted and _may_be_spare(family, name)]
     tensors.check_shapes(

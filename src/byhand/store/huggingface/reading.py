@@ -18,12 +18,13 @@ from byhand.model.transformer import Transformer
 from byhand.settings import parse
 from byhand.store.folder import CONFIG, TOKENIZER, WEIGHTS, SavedModel, blaming, check_size
 from byhand.store.generation import GenerationDefaults
-from byhand.store.huggingface.arrays import read_weights
+from byhand.store.huggingface.arrays import CLASSIFIER_HEAD, read_weights
 from byhand.store.huggingface.families import Family
+from byhand.store.huggingface.framing import TOKENIZER_CONFIG, without_frame
 from byhand.store.huggingface.settings import Json, config_from
 
 INDEX, TEMPLATE = f"{WEIGHTS}.index.json", "chat_template.jinja"
-GENERATION, TOKENIZER_CONFIG = "generation_config.json", "tokenizer_config.json"
+GENERATION = "generation_config.json"
 SMALL_FILES = (CONFIG, GENERATION, INDEX, TEMPLATE, TOKENIZER, TOKENIZER_CONFIG)
 
 
@@ -51,7 +52,9 @@ def load(folder: Path, keep: Keep | None = None) -> SavedModel:
         require(folder, file.name)
     with blaming(folder, INDEX if len(files) > 1 else WEIGHTS):
         check_size(config, files)
-        weights = read_weights(family, config.heads, Transformer(config).parameters(), files, keep)
+        parameters = Transformer(config).parameters()
+        copies = [CLASSIFIER_HEAD] if "byhand" in _json(folder, CONFIG) else []
+        weights = read_weights(family, config.heads, parameters, files, keep, copies)
     with blaming(folder, TOKENIZER):
         return SavedModel(config, weights, _tokenizer(folder, config), generation=generation)
 
@@ -72,10 +75,11 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def _tokenizer(folder: Path, config: Config) -> Tokenizer:
-    backend = tokenizers.Tokenizer.from_buffer((folder / TOKENIZER).read_bytes())
+    settings, tokenizer_settings = _json(folder, CONFIG), _json(folder, TOKENIZER_CONFIG)
+    text = (folder / TOKENIZER).read_bytes().decode()
+    backend = tokenizers.Tokenizer.from_str(without_frame(text) if "byhand" in settings else text)
     backend.no_padding()
     backend.no_truncation()
-    settings, tokenizer_settings = _json(folder, CONFIG), _json(folder, TOKENIZER_CONFIG)
     if settings["model_type"] != "mistral":  # for which transformers takes the file as it is
         _follow_llama_tokenizer(backend, tokenizer_settings)
     _add_listed_tokens(backend, tokenizer_settings, config.vocabulary)

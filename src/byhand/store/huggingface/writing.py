@@ -7,18 +7,15 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-import tokenizers
-from tokenizers import normalizers, processors
-
-from byhand.data.tokenizer import PAD, Tokenizer
 from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.settings import flag
 from byhand.store import atomic, tensors
 from byhand.store.folder import CONFIG, TOKENIZER, WEIGHTS, SavedModel, json_bytes
-from byhand.store.huggingface.arrays import their_arrays
+from byhand.store.huggingface.arrays import CLASSIFIER_HEAD, their_arrays
 from byhand.store.huggingface.families import FAMILIES
-from byhand.store.huggingface.reading import GENERATION, TOKENIZER_CONFIG
+from byhand.store.huggingface.framing import TOKENIZER_CONFIG, pad_id, tokenizer_files
+from byhand.store.huggingface.reading import GENERATION
 from byhand.store.huggingface.settings import Json, config_from, settings_for
 
 FILES = (CONFIG, GENERATION, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS)
@@ -72,8 +69,7 @@ def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
                 f"{name}. Train with --lora, which leaves the biases as they are."
             )
     tokenizer, translates = saved.tokenizer, saved.config.encoder_layers > 0
-    # CTranslate2 starts a translation with the padding token.
-    pad = tokenizer.start if translates else tokenizer.ids.get(PAD, tokenizer.end)
+    pad, labels = pad_id(saved.kind), saved.kind.labels
     ends = tokenizer.ends if len(tokenizer.ends) > 1 else tokenizer.end
     ids: Json = {"bos_token_id": tokenizer.start, "eos_token_id": ends, "pad_token_id": pad}
     if translates:
@@ -81,6 +77,11 @@ def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
     settings = settings_for(kind, saved.config) | ids
     settings |= {"dtype": "float32", "byhand": tokenizer.framing.to_json()}
     arrays = their_arrays(FAMILIES[kind], saved.config.heads, saved.weights)
+    if labels:  # the labels' rows of the output table are the head of a sequence classifier
+        table = saved.weights["embedding.weight" if saved.config.tied else "output.weight"]
+        arrays[CLASSIFIER_HEAD] = table[list(labels.values())]
+        settings["id2label"] = {str(number): label for number, label in enumerate(labels)}
+        settings["label2id"] = {label: number for number, label in enumerate(labels)}
 
     advice = saved.generation.for_transformers()
     if translates:
@@ -92,8 +93,7 @@ def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
 
     files: atomic.Files = {
         GENERATION: json_bytes(ids | advice),
-        TOKENIZER: _standing_alone(tokenizer, translates).to_str().encode(),
-        TOKENIZER_CONFIG: json_bytes(_tokenizer_settings(saved, pad)),
+        **tokenizer_files(saved.kind),
         WEIGHTS: partial(tensors.write, arrays, format="pt"),
         CONFIG: write_config,  # last, because its checksum covers the others
     }
@@ -116,36 +116,3 @@ def _checksum(folder: Path, settings: Json) -> str:
             while chunk := file.read(1 << 20):
                 digest.update(chunk)
     return digest.hexdigest()
-
-
-def _standing_alone(tokenizer: Tokenizer, translates: bool) -> tokenizers.Tokenizer:
-    """A tokenizer that does by itself what byhand does around it."""
-    backend = tokenizers.Tokenizer.from_str(tokenizer.vocabulary.to_json())
-    if not tokenizer.pretrained and not backend.normalizer:
-        cleaning = [normalizers.Replace("\r\n", "\n"), normalizers.NFC()]
-        backend.normalizer = normalizers.Sequence(cleaning)
-    if tokenizer.lines:
-        id = tokenizer.end if translates else tokenizer.start
-        token = backend.id_to_token(id)
-        pieces = ["$A", token] if translates else [token, "$A"]
-        backend.post_processor = processors.TemplateProcessing(pieces, None, [(token, id)])
-    return backend
-
-
-def _tokenizer_settings(saved: SavedModel, pad: int) -> Json:
-    tokenizer, tokens = saved.tokenizer, saved.tokenizer.vocabulary.tokens
-    settings = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_input_names": ["input_ids", "attention_mask"],
-        "model_max_length": saved.config.context,
-        "clean_up_tokenization_spaces": False,
-        # Text that spells <eos> stays text, unless a chat template has to spell it.
-        "split_special_tokens": not (tokenizer.pretrained or tokenizer.chat),
-        "chat_template": tokenizer.chat,
-    }
-    # Naming a token here makes it special, so a start token that is a line break goes unnamed.
-    roles = {"bos": tokenizer.start, "eos": tokenizer.end, "pad": pad}
-    roles["unk"] = tokenizer.ids.get(PAD, tokenizer.end)  # CTranslate2 insists on one
-    return settings | {
-        f"{x}_token": tokens[id] for x, id in roles.items() if tokens[id] in tokenizer.special
-    }
