@@ -81,6 +81,11 @@ def test_a_classifier_has_the_same_probabilities_in_use_and_in_explore():
     assert client.labels(text) == pytest.approx(wanted)
     by_id = {model.kind.labels[label]: share for label, share in wanted.items()}
     assert client.explore(text).probabilities == pytest.approx(by_id, abs=1e-5)
+    for position in range(len(model.encode(text))):
+        found = client.ask(
+            "explore/votes", scene={"model": "tested", "text": text}, position=position
+        )
+        assert {found["token"]["id"], found["rival"]["id"]} == by_id.keys()
 
 
 def test_explore_refuses_more_tokens_than_it_can_draw():

@@ -64,7 +64,7 @@ def record_of(
     batch, asking = kind.to_explain(text, target, ids and model.tokenizer.checked(ids))
     check_memory(model.config, batch, setup.backward)
     record = Record(name, model.config, replace(setup, target=target), hold(saved.weights), search)
-    record.own_target, record.asking, record.classes = own_target, asking, kind.labels
+    record.own_target, record.asking = own_target, asking
     record_passes(record, model.transformer, saved, batch, Hooks(replace=replacements))
     return record
 

@@ -80,11 +80,6 @@ def cautions(record: Record) -> list[str]:
             "No right answer was given, so the loss is against the model's own output. It shows "
             "how sure the model is, and not how right."
         )
-    if record.classes:
-        lines.append(
-            "The step called probabilities, and the loss, are over all tokens. A classifier's "
-            "answer is the softmax over its labels alone, which gives each label a larger share."
-        )
     replaced = [step for step in record.steps.values() if step.is_replaced]
     zeroed = [step for step in replaced if not step.value.any()]
     for verb, steps in ("Set to 0", zeroed), ("Replaced", [x for x in replaced if x not in zeroed]):

@@ -292,7 +292,6 @@ class Record(Mapping[str, Step]):
     lesson: Lesson | None = None
     asking: int = -1  # the row that predicts the target's first token, or else the last
     own_target: bool = False  # the labels are the model's own output
-    classes: dict[str, int] = field(default_factory=dict)  # a classifier's labels, and their ids
     lock: ClassVar = Lock()
 
     def complete(self) -> dict[str, Step]:

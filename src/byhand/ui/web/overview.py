@@ -152,28 +152,14 @@ def _next(record: Record, before: Record | None) -> list[list[Bar]]:
     scored = "labels" in record.steps
     labels = record["labels"].value if scored else np.full(len(output.rows), IGNORED)
     label = output.columns.labels.__getitem__
-    predictions = next_tokens(_probabilities(record), output.rows.labels, labels, label)
-    found = [prediction["bars"] for prediction in predictions]
-    if record.classes:
-        names = {id: name for name, id in record.classes.items()}
-        bars = [bar for bar in found[record.asking] if bar["id"] in names]
-        found[record.asking] = [bar | {"token": names[bar["id"]]} for bar in bars]
+    predictions = next_tokens(output.value, output.rows.labels, labels, label)
+    # A classifier gives no chance to a token that is not a label.
+    found = [[bar for bar in x["bars"] if bar["chance"] or bar["right"]] for x in predictions]
     if before:
-        for bars, old in zip(found, _probabilities(before), strict=True):
+        for bars, old in zip(found, before["probabilities"].value, strict=True):
             for bar in bars:
                 bar["before"] = old[bar["id"]].item()
     return found
-
-
-def _probabilities(record: Record) -> Array:
-    """As in `classify`, a classifier's answer is a softmax over its labels alone."""
-    probabilities = record["probabilities"].value
-    if record.classes:
-        ids, row, probabilities = list(record.classes.values()), record.asking, probabilities.copy()
-        logits = record["logits"].value[row, ids]
-        probabilities[row] = 0
-        probabilities[row, ids] = np.exp(logits - np.logaddexp.reduce(logits))
-    return probabilities
 
 
 def components(record: Record, stream: ResidualStream) -> Json:
@@ -204,7 +190,8 @@ def attribution(
 ) -> Attribution:
     """For a token, by default the predicted one, over the most probable other token."""
     row, labels = record["logits"].value[position], record["logits"].columns.labels
-    best = most_probable(row, 2)
+    allowed = record.steps.get("label_logits", record["logits"])  # a classifier's are masked
+    best = most_probable(allowed.value[position], 2)
     token = best[0] if token is None else token
     rival = best[-1] if token == best[0] else best[0]
     return Attribution(
