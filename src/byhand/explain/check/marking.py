@@ -13,7 +13,6 @@ from byhand.explain.check import causes
 from byhand.explain.check.answers import Answer
 from byhand.explain.check.precision import last_digits, precisions
 from byhand.explain.check.rounding import BY_HAND, Simulation, Tolerance, with_rough_constants
-from byhand.explain.trace.formula import Formula
 from byhand.explain.trace.recompute import (
     Formulas,
     Recorded,
@@ -59,6 +58,14 @@ class Mark:
         wrong, filled = int(self.wrong.sum()), int((~np.isnan(self.given)).sum())
         return 0.0 if self.no_credit or 2 * wrong > filled else (filled - wrong) / self.step.size
 
+    def as_json(self) -> dict[str, object]:
+        cells = []
+        for r, c in np.argwhere(self.wrong).tolist():
+            given, expected = self.given[r, c], self.expected[r, c]
+            expected = expected if np.isfinite(expected) else None
+            cells.append({"row": r + 1, "column": c + 1, "given": given, "expected": expected})
+        return {"name": self.name, "cells": cells, "cause": self.cause}
+
 
 @dataclass(frozen=True)
 class Hypothesis:
@@ -84,7 +91,7 @@ class Marker:
         self.units: dict[Step, Array] = {}  # of each written number's last digit
         self.corrected: dict[Step, Array] = {}  # for each slip, what should have been written
         self.mistakes: list[causes.Mistake] = []  # the mistakes of method found so far
-        self.simulation = Simulation(needed)
+        self.simulation = Simulation(needed, self.precisions)
         self.simulated: dict[Step, Array] = {}  # what each sample goes on with
 
     def marks(self) -> list[Mark]:
@@ -146,7 +153,7 @@ class Marker:
             deviations = DEVIATIONS_WITH_GAPS
         given = self.answers[step].values
         unit = np.fmax(self.units[step], self.precisions[step].unit(given) / 2)
-        worked = self.worked(step, self.simulated_values(step))
+        worked = self.simulation.worked(step, self.simulated_values(step))
         # The written numbers may have been cut too short to go on from, such as a divisor of 0.
         is_absurd = ~(np.abs(expected - worked[0]) <= largest(worked[0]))
         if not step.vocabulary:
@@ -178,9 +185,9 @@ class Marker:
                     self.simulated,
                     hypothesis.values,
                     hypothesis.formulas,
-                    self.unwritten,
+                    self.simulation.unwritten,
                 )
-                worked = self.worked(step, values, hypothesis.formulas.get(step))
+                worked = self.simulation.worked(step, values, hypothesis.formulas.get(step))
                 if not step.vocabulary:
                     tolerance = Tolerance.of_samples(expected, unit, worked, deviations)
                 wrong &= tolerance.misses(given, expected)
@@ -306,10 +313,7 @@ class Marker:
         for each in sorted({*missing, step}, key=self.order.__getitem__):
             for operand in each.operands:
                 if operand not in self.simulated:
-                    precision = self.precisions[operand]
-                    self.simulated[operand] = self.simulation.given(
-                        operand, self.own[operand], precision
-                    )
+                    self.simulated[operand] = self.simulation.given(operand, self.own[operand])
             if each in self.answers and each is not step:
                 # It was plainly right, so no rounding of its terms shows in it.
                 worked = np.broadcast_to(
@@ -317,24 +321,12 @@ class Marker:
                 )
                 self.simulated[each] = self.written(each, worked, np.zeros(each.shape, bool))
             elif each is not step and not self.is_given(each):
-                self.simulated[each] = self.unwritten(each, self.simulated)
+                self.simulated[each] = self.simulation.unwritten(each, self.simulated)
         return self.simulated
 
-    def worked(self, step: Step, values: Values, formula: Formula | None = None) -> Array:
-        return self.simulation.worked(step, values, formula, self.precisions[step])
-
-    def unwritten(self, step: Step, values: Values, formula: Formula | None = None) -> Array:
-        precision = self.precisions[step]
-        worked = self.simulation.worked(step, values, formula, precision, unseen=True)
-        return self.simulation.unwritten(step, worked, precision)
-
     def written(self, step: Step, worked: Array, wrong: Array) -> Array:
-        answer = self.answers[step]
-        values = self.simulation.written(step, worked, answer.values, self.units[step], wrong)
-        if answer.filled.all():
-            return values
-        blanks = self.simulation.unwritten(step, worked, self.precisions[step])
-        return np.where(answer.filled, values, blanks)
+        given = self.answers[step].values
+        return self.simulation.written(step, worked, given, self.units[step], wrong)
 
 
 def _nearest(given: Array, candidates: Array, tolerance: Tolerance) -> int:

@@ -1,7 +1,7 @@
 """`check`: mark a person's own working."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +36,10 @@ DECIMALS = 4  # that `explain` shows, unless a sheet says otherwise
 class Unreadable(NamedTuple):
     step: Step
     cells: dict[tuple[int, int], str]  # empty if the whole block has lost its shape
+
+    def as_json(self) -> dict[str, object]:
+        cells = [{"row": r + 1, "column": c + 1, "text": x} for (r, c), x in self.cells.items()]
+        return {"name": self.step.name, "cells": cells}
 
 
 @dataclass(frozen=True)
@@ -72,29 +76,12 @@ class Marks:
     def out_of(self) -> int:
         return len(self.asked)
 
-    def as_json(self) -> dict[str, Any]:
-        def cells(slip: Mark) -> Iterator[dict[str, float | None]]:
-            for row, column in np.argwhere(slip.wrong).tolist():
-                given, expected = slip.given[row, column], slip.expected[row, column]
-                expected = expected if np.isfinite(expected) else None
-                yield {"row": row + 1, "column": column + 1, "given": given, "expected": expected}
-
+    def as_json(self) -> dict[str, object]:
         return {
-            "slips": [
-                {"name": x.name, "cells": list(cells(x)), "cause": x.cause} for x in self.slips
-            ],
+            "slips": [slip.as_json() for slip in self.slips],
             "checked": self.checked,
             "unanswered": self.unanswered,
-            "unreadable": [
-                {
-                    "name": step.name,
-                    "cells": [
-                        {"row": row + 1, "column": column + 1, "text": text}
-                        for (row, column), text in texts.items()
-                    ],
-                }
-                for step, texts in self.unreadable
-            ],
+            "unreadable": [x.as_json() for x in self.unreadable],
             "earned": self.earned,
             "score": self.score,
             "out_of": self.out_of,

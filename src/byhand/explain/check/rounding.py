@@ -4,7 +4,7 @@ A Monte Carlo simulation: each sample is a person who does the same working hone
 precision but with other habits. The range of their results is the tolerance.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Self
@@ -44,7 +44,8 @@ class Simulation:
     nothing. Some keep to their habits, and the others are erratic: they choose afresh at each step.
     """
 
-    def __init__(self, steps: Collection[Step]) -> None:
+    def __init__(self, steps: Collection[Step], precisions: Mapping[Step, Precision]) -> None:
+        self.precisions = precisions
         self.is_full = max(step.size for step in steps) <= BY_HAND
         self.size = SAMPLES if self.is_full else FEW_SAMPLES
         self.random = np.random.default_rng(0)
@@ -65,16 +66,10 @@ class Simulation:
         return (self.random.random(self.size) < chances).reshape(-1, *[1] * axes)
 
     def rounded(
-        self,
-        step: Step,
-        x: Array,
-        precision: Precision,
-        chances: Array,
-        axes: int = 2,
-        unseen: bool = False,
+        self, step: Step, x: Array, chances: Array, axes: int = 2, unseen: bool = False
     ) -> Array:
         """x, as each person rounds it with these chances. An `unseen` step is not on the sheet."""
-        unit, erratic = precision.unit(x), self.who(self.is_erratic, axes)
+        unit, erratic = self.precisions[step].unit(x), self.who(self.is_erratic, axes)
         # An erratic person's numbers differ a little from the others', and so round the other way.
         shape = np.broadcast_shapes(erratic.shape, x.shape)
         jitter = erratic * self.random.uniform(-0.3, 0.3, shape)
@@ -89,20 +84,16 @@ class Simulation:
             rounded = np.where(erratic & (rounded != 0), careless, rounded)
         return np.where(is_kept, x, rounded)
 
-    def given(self, step: Step, shown: Array, precision: Precision) -> Array:
+    def given(self, step: Step, shown: Array) -> Array:
         if step.vocabulary or step.size > BY_HAND:
             return shown
-        return self.rounded(step, shown, precision, self.givens)
+        return self.rounded(step, shown, self.givens)
 
     def worked(
-        self,
-        step: Step,
-        values: Values,
-        formula: Formula | None,
-        precision: Precision,
-        unseen: bool = False,
+        self, step: Step, values: Values, formula: Formula | None = None, unseen: bool = False
     ) -> Array:
         """Each person's result, before it is itself rounded."""
+        precision = self.precisions[step]
 
         def value_of(node: Formula, axes: int, is_result: bool = False) -> Array:
             if isinstance(node, Cell):
@@ -116,7 +107,7 @@ class Simulation:
                 found = found + self.drift(operands[0].values, node.counts, precision, axes)
             if is_result or not isinstance(node, Apply | Fold) or found.dtype != float:
                 return found
-            rounded = self.rounded(step, found, precision, self.terms, axes, unseen)
+            rounded = self.rounded(step, found, self.terms, axes, unseen)
             is_never_zero = all(cell.step in self.never_zero for cell in cells_in(node))
             return np.where(is_never_zero & (rounded == 0), found, rounded)
 
@@ -141,12 +132,15 @@ class Simulation:
                 total = np.copysign(np.floor(np.abs(total) / unit + threshold) * unit, total)
         return np.where(self.subtotals.reshape(threshold.shape), total - terms.sum(-1), 0)
 
-    def unwritten(self, step: Step, worked: Array, precision: Precision) -> Array:
-        """What each person goes on with, from a step that is not shown."""
+    def unwritten(self, step: Step, values: Values, formula: Formula | None = None) -> Array:
+        """What each person goes on with, from a step that is not on the sheet."""
+        return self.carried(step, self.worked(step, values, formula, unseen=True))
+
+    def carried(self, step: Step, worked: Array) -> Array:
+        """Some round a result that they do not write down, and some keep all its digits."""
         if step.vocabulary:
             return worked
-        chances = self.forgets + self.is_erratic / 2
-        return self.rounded(step, worked, precision, chances, unseen=True)
+        return self.rounded(step, worked, self.forgets + self.is_erratic / 2, unseen=True)
 
     def written(self, step: Step, worked: Array, given: Array, unit: Array, wrong: Array) -> Array:
         """What each goes on with from a written number: that, or digits that round to it."""
@@ -160,7 +154,11 @@ class Simulation:
         guesses = wrong | ~np.isfinite(worked) | (guesses & ~is_exact)
         beyond = np.where(guesses, shares * np.copysign(unit, given), worked - given)
         kept: Array = given + remembers * beyond.clip(-unit, unit)
-        return np.where(given == 0, worked, kept) if step in self.never_zero else kept
+        if step in self.never_zero:
+            kept = np.where(given == 0, worked, kept)
+        if np.isnan(given).any():
+            kept = np.where(np.isnan(given), self.carried(step, worked), kept)
+        return kept
 
 
 def _cells_never_zero(formula: Formula) -> Iterator[Cell]:

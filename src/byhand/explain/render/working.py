@@ -71,13 +71,9 @@ class Writer:
 
     def fold(self, fold: Fold, index: Index) -> Written:
         terms = [self.write(fold.operands[0], (*index, k)) for k in range(at(fold.counts, index))]
-        return self.combine(fold.function, terms)
-
-    def combine(self, function: str, terms: list[Written]) -> Written:
-        if function == "sum":
+        if fold.function == "sum":
             return self.notation.total(terms)
-        name = self.notation.name(function).text
-        return Written(name + self.notation.bracketed(self.notation.listed(terms)))
+        return self.notation.apply(fold.function, terms)
 
 
 @dataclass(frozen=True)
