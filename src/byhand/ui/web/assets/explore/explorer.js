@@ -1,7 +1,7 @@
 // Explore's frame. It follows the address, and draws the level that the address names.
 //
 // A host gives it scenes: saved.js from a page's own data, and studio/explore.js from the server.
-import { element, fill, hideTip } from "../dom.js";
+import { closest, element, fill, hideTip, last, messageOf, present } from "../dom.js";
 import { titleOf } from "./flow.js";
 import { layerView, modelView } from "./overview.js";
 import { partView } from "./part.js";
@@ -16,9 +16,26 @@ import { Tour } from "./tour.js";
 const VIEWS = { model: modelView, layer: layerView, part: partView, step: stepView, missing: missingView };
 
 export class Explorer {
+  /** @type {Scene | null} */
+  opened = null;
+  /** @type {Where} */
+  where = { level: "model", phase: "forward" };
+  /** @type {Map<string, { node: HTMLElement, answer?: unknown }>} */
+  slots = new Map();
+  /** @type {(() => unknown)[]} */
+  afterwards = [];
+  /** @type {{ scroll: number | null } | null} */
+  arrival = null; // at a new place, which is yet to be drawn
+  latestRefresh = 0;
+  width = 0;
+  wantsChange = false;
+
+  /** @param {HTMLElement} root @param {Host} host @param {Router} router */
   constructor(root, host, router) {
-    Object.assign(this, { root, host, router, link: router.link, scene: null, where: { level: "model" }, turn: 0, wantsChange: false });
-    this.slots = new Map();
+    this.root = root;
+    this.host = host;
+    this.router = router;
+    this.link = router.link;
     this.poke = new Poke(this);
     this.tour = new Tour(this);
     this.trail = element("nav", { class: "trail", "aria-label": "Where you are" });
@@ -35,6 +52,10 @@ export class Explorer {
     this.listen();
   }
 
+  // Nothing is drawn until a scene has been opened, so the views can count on one.
+  /** @returns {Scene} */
+  get scene() { return present(this.opened); }
+
   get position() {
     const size = this.scene.tokens?.size ?? 1;
     const wanted = Number(this.router.place.position ?? NaN);
@@ -47,44 +68,56 @@ export class Explorer {
   get showsChange() { return this.wantsChange && Boolean(this.scene.changes); }
 
   // Whether a step of the backward pass or the update is here, or can be fetched.
-  canReach = (name) => this.scene.steps.has(name) || (this.host.fetches && this.scene.steps.has("loss") && this.scene.request.reach !== "update");
+  /** @param {string} name */
+  canReach = (name) => this.scene.steps.has(name) || Boolean(this.host.canFetchMore?.(this.scene));
 
+  /** @param {unknown} error */
   complain = (error) => {
-    this.error.textContent = error.message;
-    if (!error.message || error.constructor !== Error) console.error(error); // a fault, and not a refusal
+    this.error.textContent = messageOf(error);
+    const isRefusal = error instanceof Error && error.constructor === Error && error.message;
+    if (!isRefusal) console.error(error);
   };
 
   // Draw the present place. It gives false if the host refused it. A later call always wins.
+  /** @param {{ isNew?: boolean, scroll?: number | null, focus?: string | null }} how */
   async refresh({ isNew = false, scroll = null, focus = null } = {}) {
-    const turn = ++this.turn;
-    this.arrival = isNew ? { scroll } : this.arrival; // it waits for whichever call gets to draw
+    const mine = ++this.latestRefresh;
+    if (isNew) this.arrival = { scroll }; // it waits for whichever call gets to draw
     this.root.ariaBusy = "true";
     try {
       const scene = await this.host.open(this.router.place, this.poke);
-      if (turn !== this.turn) return true;
-      Object.assign(this, { scene, where: locate(scene, this.router.place.at), width: this.view.clientWidth, afterwards: [] });
-      const isWalkthrough = (this.router.place.walkthrough || (scene.data.lesson && this.where.level === "model")) && this.where.level !== "missing";
-      const content = await (isWalkthrough ? walkthroughView : VIEWS[this.where.level])(this);
-      if (turn !== this.turn) return true;
+      if (mine !== this.latestRefresh) return true;
+      this.opened = scene;
+      this.where = locate(this.scene, this.router.place.at);
+      this.width = this.view.clientWidth;
+      this.afterwards = [];
+      const { level } = this.where;
+      const isLesson = this.scene.data.lesson && level === "model";
+      const isWalkthrough = (this.router.place.walkthrough || isLesson) && level !== "missing";
+      const content = await (isWalkthrough ? walkthroughView : VIEWS[level])(this);
+      if (mine !== this.latestRefresh) return true;
       this.show(content, focus);
     } catch (error) {
-      if (turn === this.turn) {
+      if (mine === this.latestRefresh) {
         this.complain(error);
-        this.view.inert = this.host.isStale?.(this.router.place); // it shows another text than the one that is typed
+        // A stale view shows another text than the one that is typed.
+        this.view.inert = Boolean(this.host.isStale?.(this.router.place));
         if (this.host.scene === null) fill(this.view); // it would say “Reading…” for ever
         this.poke.draw();
       }
       return false;
     } finally {
-      if (turn === this.turn) this.root.ariaBusy = "false";
+      if (mine === this.latestRefresh) this.root.ariaBusy = "false";
     }
     return true;
   }
 
+  /** @param {Child} content @param {string | null} focus */
   show(content, focus) {
     const { view, arrival } = this;
-    const key = focus ?? (view.contains(document.activeElement) ? (document.activeElement.dataset.key ?? "cell") : null);
-    const scrolls = new Map([...view.querySelectorAll("[data-scroll]")].map((node) => [node.dataset.scroll, [node.scrollLeft, node.scrollTop]]));
+    const focused = view.contains(document.activeElement) ? document.activeElement : null;
+    const key = focus ?? (focused && (focused.getAttribute("data-key") ?? "cell"));
+    const scrolls = new Map([...view.querySelectorAll("[data-scroll]")].map((node) => [node.getAttribute("data-scroll"), { left: node.scrollLeft, top: node.scrollTop }]));
     this.arrival = null;
     this.error.textContent = "";
     view.inert = false;
@@ -94,19 +127,24 @@ export class Explorer {
     this.drawTools();
     this.poke.draw();
     for (const node of view.querySelectorAll("[data-scroll]")) {
-      if (scrolls.get(node.dataset.scroll)?.some(Boolean)) node.scrollTo(...scrolls.get(node.dataset.scroll));
+      const scroll = scrolls.get(node.getAttribute("data-scroll"));
+      if (scroll?.left || scroll?.top) node.scrollTo(scroll);
     }
-    this.afterwards.forEach((act) => act());
-    const keyed = (wanted) => [...view.querySelectorAll("[data-key]")].find((node) => node.dataset.key === wanted && !node.disabled);
+    for (const act of this.afterwards) act();
+    /** @type {NodeListOf<HTMLElement | SVGElement>} */
+    const focusable = view.querySelectorAll("[data-key]:not([disabled])");
+    /** @param {string | null} wanted */
+    const keyed = (wanted) => [...focusable].find((node) => node.dataset.key === wanted);
     if (!arrival) keyed(key)?.focus({ preventScroll: true });
     else this.arrive(arrival.scroll, keyed("cell"));
     this.tour.draw(Boolean(arrival));
   }
 
   // At a new place, the page shows its beginning and the keyboard goes on from there.
+  /** @param {number | null} scroll @param {HTMLElement | SVGElement} [cell] */
   arrive(scroll, cell) {
     const top = this.view.getBoundingClientRect().top - this.tools.offsetHeight - 80;
-    if (scroll !== null && scroll !== undefined) scrollTo(0, scroll);
+    if (scroll !== null) scrollTo(0, scroll);
     else if (top < 0) scrollBy(0, top);
     const isTyping = this.host.heading.contains(document.activeElement);
     if (!isTyping && (this.hasArrived || this.where.cell)) (cell ?? this.view).focus({ preventScroll: true });
@@ -114,80 +152,115 @@ export class Explorer {
     this.hasArrived = true;
   }
 
+  /** @param {() => unknown} act */
   whenShown(act) {
     this.afterwards.push(act);
   }
 
   // A node that keeps what it showed until there is something newer, so that nothing flickers.
+  /** @param {string} name */
   slot(name) {
-    if (!this.slots.has(name)) this.slots.set(name, element("div", { class: `slot ${name}-slot` }));
-    return this.slots.get(name);
-  }
-
-  later(name, answer, draw) {
-    const slot = this.slot(name);
-    const settle = (content) => {
-      if (slot.answer !== answer) return;
-      fill(slot, content());
-      slot.ariaBusy = "false";
-    };
-    [slot.answer, slot.ariaBusy] = [answer, "true"];
-    if (answer instanceof Promise) answer.then((found) => settle(() => draw(found)), (error) => settle(() => element("p", { class: "notice" }, error.message)));
-    else settle(() => draw(answer));
+    const slot = this.slots.get(name) ?? { node: element("div", { class: `slot ${name}-slot` }) };
+    this.slots.set(name, slot);
     return slot;
   }
 
+  // Draw an answer into a slot when it comes, unless a newer one has been asked for by then.
+  /**
+   * @template T @param {string} name @param {T | Promise<T>} answer
+   * @param {(answer: T) => Child} draw
+   */
+  later(name, answer, draw) {
+    const slot = this.slot(name);
+    /** @param {() => Child} content */
+    const settle = (content) => {
+      if (slot.answer !== answer) return;
+      fill(slot.node, content());
+      slot.node.ariaBusy = "false";
+    };
+    slot.answer = answer;
+    slot.node.ariaBusy = "true";
+    if (answer instanceof Promise) {
+      answer.then((found) => settle(() => draw(found)), (error) => settle(() => element("p", { class: "notice" }, error.message)));
+    } else settle(() => draw(answer));
+    return slot.node;
+  }
+
   // Changes to the address that the view shows already.
+  /** @param {Changes} changes */
   note(changes) {
     this.router.amend(changes);
     this.where = locate(this.scene, this.router.place.at);
     this.drawTools();
   }
 
+  /** @param {Changes} changes @param {string | null} focus */
   amend(changes, focus = null) {
     this.router.amend(changes);
     return this.refresh({ focus });
   }
 
+  /** @param {number} position @param {string} [focus] */
   choose = (position, focus) => this.amend({ position, token: null }, focus);
 
+  /** @param {Changes} changes */
   type(changes) {
     const at = this.router.place.at?.split("@")[0]; // another text has other cells
-    return this.amend({ ...this.host.typed(), ...changes, at, ids: null, position: null, token: null });
+    return this.amend({ ...this.host.typed?.(), ...changes, at, ids: null, position: null, token: null });
   }
 
   changeSwitch() {
-    const choice = (text, wanted) =>
-      element("button", { "aria-pressed": String(this.wantsChange === wanted), "data-key": text, onclick: () => ((this.wantsChange = wanted), this.refresh()) }, text);
+    /** @param {string} text @param {boolean} wanted */
+    const choice = (text, wanted) => {
+      const onclick = () => {
+        this.wantsChange = wanted;
+        this.refresh();
+      };
+      return element("button", { "aria-pressed": String(this.wantsChange === wanted), "data-key": text, onclick }, text);
+    };
     return element("span", { class: "tabs" }, choice("Values", false), choice("Change", true));
   }
 
   // The places from the whole model down to this one, each as [title, address].
-  get way() {
-    const { where: { level, phase, stack, layer, section, step, cell }, link, scene } = this;
+  get breadcrumbs() {
+    const { link, scene } = this;
+    const { level, phase, stack, layer, section, step, cell } = this.where;
     const isInLayer = layer !== null && layer !== undefined && phase !== "update";
-    const isOneStack = scene.parts.every((part) => part.section.stack === stack);
-    return [
-      [scene.data.lesson ? "The lesson" : "Whole model", link(phase === "grad" && level !== "missing" && !scene.data.lesson ? "backward" : "")],
-      isInLayer && [isOneStack ? `Layer ${layer}` : layerTitle({ stack, layer }), link(layerAddress({ stack, layer }, phase))],
-      section && [isInLayer ? titleOf(section) : section.title.replace(/^Backward: (.)/, (_, first) => first.toUpperCase()), link(`part-${section.name}`, { head: step?.head })],
-      step && [(step.head === null ? "" : `head ${step.head} `) + shortName(step), link(step.name)],
-      cell && [`${cell[0] + 1}, ${cell[1] + 1}`, link(this.router.place.at)],
-    ].filter(Boolean);
+    const isBackward = phase === "grad" && level !== "missing" && !scene.data.lesson;
+    const crumbs = [[scene.data.lesson ? "The lesson" : "Whole model", link(isBackward ? "backward" : "")]];
+    if (isInLayer) {
+      const isOneStack = scene.parts.every((part) => part.section.stack === stack);
+      const title = isOneStack ? `Layer ${layer}` : layerTitle(this.where);
+      crumbs.push([title, link(layerAddress(this.where, phase))]);
+    }
+    if (section) {
+      const title = isInLayer ? titleOf(section) : section.title.replace(/^Backward: (.)/, (_, first) => first.toUpperCase());
+      crumbs.push([title, link(`part-${section.name}`, { head: step?.head })]);
+    }
+    if (step) {
+      const head = step.head === null ? "" : `head ${step.head} `;
+      crumbs.push([head + shortName(step), link(step.name)]);
+    }
+    if (cell) crumbs.push([`${cell[0] + 1}, ${cell[1] + 1}`, link(this.router.place.at)]);
+    return crumbs;
   }
 
   drawTools() {
-    const { where, link, scene, router: { place }, way } = this;
+    const { where, link, scene, breadcrumbs } = this;
+    const { place } = this.router;
     this.tools.hidden = false;
-    fill(this.trail, way.map(([title, href], n) => element("a", { href, "aria-current": n === way.length - 1 && "location" }, title)));
-    if (way.length > 2) this.trail.scrollLeft = this.trail.scrollWidth;
+    fill(this.trail, breadcrumbs.map(([title, href], n) => element("a", { href, "aria-current": n === breadcrumbs.length - 1 && "location" }, title)));
+    if (breadcrumbs.length > 2) this.trail.scrollLeft = this.trail.scrollWidth;
     // Each pass opens at the same layer or sublayer, as far as it has one.
     const scope = where.phase !== "update" && where.section?.name.replace(/^grad\./, "");
+    /** @param {Phase} phase */
     const counterpart = (phase) => {
       const prefix = phase === "grad" ? "grad." : "";
       if (scope && (scene.sections.has(prefix + scope) || !scene.sections.has("grad.output"))) return `part-${prefix}${scope}`;
-      return where.level === "layer" ? layerAddress(where, phase) : phase === "grad" ? "backward" : "";
+      if (where.level === "layer") return layerAddress(where, phase);
+      return phase === "grad" ? "backward" : "";
     };
+    /** @param {string} title @param {Phase} phase @param {string} at */
     const tab = (title, phase, at) => element("a", { href: link(at), "aria-current": where.phase === phase && "true" }, title);
     fill(this.phases, tab("Forward", "forward", counterpart("forward")), tab("Backward", "grad", counterpart("grad")), tab("Update", "update", "part-update"));
     this.phases.hidden = !this.canReach("grad.logits") || Boolean(scene.data.lesson);
@@ -198,28 +271,37 @@ export class Explorer {
 
   listen() {
     this.root.addEventListener("click", (event) => {
-      const link = event.target.closest("a[href]");
+      const link = closest(event, "a[href]");
       if (!link || link.hasAttribute("data-leaves") || event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
-      this.router.follow(link.getAttribute("href"));
+      this.router.follow(present(link.getAttribute("href")));
     });
     document.addEventListener("keydown", (event) => this.onKey(event));
     new ResizeObserver(() => {
       const drawsToFit = ["model", "layer"].includes(this.where.level) && !this.router.place.walkthrough;
-      if (this.scene && drawsToFit && this.view.clientWidth && Math.abs(this.view.clientWidth - this.width) > 1) requestAnimationFrame(() => this.refresh());
+      const isResized = this.view.clientWidth && Math.abs(this.view.clientWidth - this.width) > 1;
+      if (this.opened && drawsToFit && isResized) requestAnimationFrame(() => this.refresh());
     }).observe(this.view);
   }
 
+  /** @param {KeyboardEvent} event */
   onKey(event) {
-    if (!this.scene || !this.root.offsetParent || event.defaultPrevented || event.altKey || event.target.closest("input, textarea, select, dialog")) return;
+    if (!this.opened || !this.root.offsetParent || event.defaultPrevented || event.altKey) return;
+    if (closest(event, "input, textarea, select, dialog")) return;
     const { scene, where, router, poke } = this;
+    /** @param {number} offset */
     const go = (offset) => {
       const step = where.step ? neighbourOf(scene, where.step, offset) : (where.section?.steps ?? scene.walk()).find((each) => scene.has(each));
       if (step) router.follow(this.link(step.name));
     };
-    const up = () => this.way.length > 1 && router.follow(this.way.at(-2)[1]);
-    const commands = { z: () => poke.move(poke.done, poke.undone, 1), Z: () => poke.move(poke.undone, poke.done, 1) };
-    const keys = { n: () => go(1), p: () => go(-1), "/": () => this.search.firstChild.focus(), Escape: () => (router.place.tour ? this.amend({ tour: null }) : up()) };
+    const up = () => {
+      const above = this.breadcrumbs.slice(0, -1);
+      if (above.length) router.follow(last(above)[1]);
+    };
+    /** @type {Record<string, () => unknown>} */
+    const commands = { z: () => poke.undo(), Z: () => poke.redo() };
+    /** @type {Record<string, () => unknown>} */
+    const keys = { n: () => go(1), p: () => go(-1), "/": () => this.search.querySelector("input")?.focus(), Escape: () => (router.place.tour ? this.amend({ tour: null }) : up()) };
     const act = (event.ctrlKey || event.metaKey ? commands : keys)[event.key];
     if (!act) return;
     event.preventDefault();
@@ -227,6 +309,7 @@ export class Explorer {
   }
 }
 
+/** @param {Explorer} explorer */
 function missingView({ router, link, scene, where }) {
   const why = where.phase !== "forward" && !scene.sections.has("grad.output") ? " This page has no backward pass: save one with --backward." : "";
   return element("p", { class: "notice", role: "alert" }, "There is no ", element("code", {}, router.place.at), ` here.${why} `, element("a", { href: link("") }, "See the whole model."));

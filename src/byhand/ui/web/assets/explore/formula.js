@@ -1,18 +1,22 @@
 // Evaluates the formulas that Python recorded. This knows NumPy's functions, and no layer's maths.
 // A formula's arrays broadcast against [row, column], with one more axis for each sum's terms.
 
+import { present } from "../dom.js";
+
 const TYPES = { f8: Float64Array, f4: Float32Array, u1: Uint8Array };
 
 // The flat values of a packed array.
+/** @param {Packed} array @returns {Numbers} */
 export function valuesOf(array) {
-  if (!array.values) {
-    const bytes = Uint8Array.from(atob(array.bytes), (character) => character.charCodeAt(0));
-    array.values = new TYPES[array.type](bytes.buffer);
-  }
-  return array.values;
+  if (array.values) return array.values;
+  const bytes = Uint8Array.from(atob(array.bytes), (character) => character.charCodeAt(0));
+  const values = new TYPES[array.type](bytes.buffer);
+  Object.assign(array, { values }); // so that it is decoded only once
+  return values;
 }
 
 // One element of an array that broadcasts.
+/** @param {Packed} array @param {number[]} index */
 export function at(array, index) {
   const { shape } = array;
   let flat = 0;
@@ -20,6 +24,7 @@ export function at(array, index) {
   return valuesOf(array)[flat];
 }
 
+/** @type {Record<string, ((...operands: number[]) => number) | undefined>} */
 const FUNCTIONS = {
   add: (a, b) => a + b,
   subtract: (a, b) => a - b,
@@ -43,8 +48,10 @@ const FUNCTIONS = {
 };
 
 // Undefined for a function that JavaScript lacks, which a user's own op may call.
-export const functionCalled = (name) => FUNCTIONS[name] ?? Math[name];
+/** @param {string} name @returns {typeof FUNCTIONS[string]} */
+export const functionCalled = (name) => FUNCTIONS[name] ?? Reflect.get(Math, name);
 
+/** @type {Record<FoldName, (terms: number[]) => number>} */
 export const FOLDS = {
   sum: (terms) => terms.reduce((total, term) => total + term, 0),
   max: (terms) => terms.reduce((most, term) => Math.max(most, term), -Infinity),
@@ -52,20 +59,31 @@ export const FOLDS = {
 };
 
 // The value of one cell. `read(name, row, column)` gives those of earlier steps.
+/**
+ * @param {Formula} formula @param {number[]} index
+ * @param {(name: string, row: number, column: number) => number} read @returns {number}
+ */
 export function evaluate(formula, index, read) {
-  if (formula.step) return read(formula.step, at(formula.rows, index), at(formula.columns, index));
-  if (formula.number) return at(formula.number, index);
-  if (formula.which) return evaluate(formula.operands[at(formula.which, index)], index, read);
-  if (formula.apply) return functionCalled(formula.apply)(...formula.operands.map((x) => evaluate(x, index, read)));
-  const [inner, terms] = [[...index, 0], []];
-  for (let k = 0, count = at(formula.counts, index); k < count; k++) {
+  if ("step" in formula) return read(formula.step, at(formula.rows, index), at(formula.columns, index));
+  if ("number" in formula) return at(formula.number, index);
+  if ("which" in formula) return evaluate(formula.operands[at(formula.which, index)], index, read);
+  if ("apply" in formula) {
+    const operands = formula.operands.map((operand) => evaluate(operand, index, read));
+    return present(functionCalled(formula.apply))(...operands);
+  }
+  const count = at(formula.counts, index);
+  const inner = [...index, 0];
+  const terms = [];
+  for (let k = 0; k < count; k++) {
     inner[index.length] = k;
     terms.push(evaluate(formula.term, inner, read));
   }
   return FOLDS[formula.fold](terms);
 }
 
+/** @param {Formula} formula @returns {boolean} */
 export function canEvaluate(formula) {
-  if (formula.apply && !functionCalled(formula.apply)) return false;
-  return (formula.operands ?? (formula.term ? [formula.term] : [])).every(canEvaluate);
+  if ("apply" in formula && !functionCalled(formula.apply)) return false;
+  if ("operands" in formula) return formula.operands.every(canEvaluate);
+  return "term" in formula ? canEvaluate(formula.term) : true;
 }

@@ -1,23 +1,31 @@
 // Poking the model: set a weight, zero a head, take optimizer steps, and undo.
-// An edit is { assign: [{ name, rows, columns, value }] } or { learn: { steps, … } }.
-import { element, fill } from "../dom.js";
+import { element, fill, last, present, svg } from "../dom.js";
 import { count, figure, percent } from "../numbers.js";
 import { cellAddress } from "./places.js";
 import { token } from "./prediction.js";
-import { labelOf, placeOf, range } from "./scene.js";
+import { labelOf, placeOf } from "./scene.js";
 
-const RATES = { sgd: [0.1, 0.0001], adam: [0.01, 0.0001] }; // for a small model, and a large one
+/** @type {Record<string, [small: number, large: number]>} */
+const RATES = { sgd: [0.1, 0.0001], adam: [0.01, 0.0001] }; // by the model's size
 const FRAME = 120; // the fewest milliseconds between one drawing of optimizer steps and the next
 
 export class Poke {
+  /** @type {UndoEntry[]} */
+  done = [];
+  /** @type {UndoEntry[]} */
+  undone = [];
+  /** @type {{ optimizer: string | null, lr: number | null }} */
+  settings = { optimizer: null, lr: null }; // null until the user chooses
+  isOpen = false;
+  isLearning = false;
+
+  /** @param {Explorer} explorer */
   constructor(explorer) {
-    Object.assign(this, { explorer, host: explorer.host, isOpen: false, isLearning: false });
-    this.done = []; // what Undo takes back, one at a time: { title, edits }
-    this.undone = [];
-    this.settings = { optimizer: null, lr: null }; // null until the user chooses
+    this.explorer = explorer;
+    this.host = explorer.host;
     this.button = element("button", { "aria-expanded": "false", onclick: () => this.open(!this.isOpen) }, "Poke");
     this.node = element("section", { class: "poke card", "aria-label": "Poke", hidden: "" });
-    this.build();
+    this.parts = this.build();
   }
 
   get edits() { return this.done.flatMap(({ edits }) => edits); }
@@ -26,43 +34,54 @@ export class Poke {
   // The panel's controls are made once, so that a click on one survives the drawing of a step.
   build() {
     const { host, explorer } = this;
+    /** @param {Partial<Poke["settings"]>} changes */
     const change = (changes) => {
       Object.assign(this.settings, changes);
       this.draw();
       explorer.refresh();
     };
+    /**
+     * @param {string} text @param {(event: Event) => unknown} onclick
+     * @param {Attributes} attributes
+     */
     const button = (text, onclick, attributes = {}) => element("button", { onclick, ...attributes }, text);
     const optimizer = element("select", { "aria-label": "Optimizer", onchange: ({ target }) => change({ optimizer: target.value, lr: null }) }, element("option", { value: "adam" }, "Adam"), element("option", { value: "sgd" }, "SGD"));
     const lr = element("input", { type: "number", step: "any", min: 1e-9, max: 999, onchange: ({ target }) => target.reportValidity() && change({ optimizer: this.optimizer, lr: Number(target.value) || null }) });
     const name = element("input", { "aria-label": "A name for the model", placeholder: "name", size: 12, maxlength: 60, required: "" });
+    /** @param {() => Promise<Child> | undefined} save @returns {(event: Event) => void} */
     const saving = (save) => (event) => {
       event.preventDefault();
-      save().then((message) => fill(this.parts.saved, message), explorer.complain);
+      save()?.then((message) => fill(parts.saved, message), explorer.complain);
     };
-    this.parts = {
+    const learnOrStop = () => {
+      if (this.isLearning) this.isLearning = false;
+      else this.learn(100);
+    };
+    const parts = {
       optimizer,
       lr,
       name,
       one: button("1 step", () => this.learn(1)),
-      hundred: button("100 steps", () => (this.isLearning ? (this.isLearning = false) : this.learn(100)), { class: "primary" }),
-      undo: button("Undo", () => this.move(this.done, this.undone, 1)),
-      redo: button("Redo", () => this.move(this.undone, this.done, 1)),
-      reset: button("Undo all", () => this.move(this.done, this.undone, this.done.length)),
+      hundred: button("100 steps", learnOrStop, { class: "primary" }),
+      undo: button("Undo", () => this.undo()),
+      redo: button("Redo", () => this.redo()),
+      reset: button("Undo all", () => this.undo(this.done.length)),
       effect: element("div", { class: "effect", "aria-live": "polite" }),
       rate: element("small"),
       saved: element("small", { role: "status" }),
     };
-    const { one, hundred, undo, redo, reset, effect, rate, saved } = this.parts;
-    const saveModel = host.saveModel && element("form", { class: "controls", onsubmit: saving(() => host.saveModel(this.scene, name.value)) }, name, element("button", {}, "Save as a model"));
-    const savePage = host.savePage && button("Save as a page", saving(() => host.savePage(this.scene)));
-    this.parts.learning = element("div", {}, element("h3", {}, "Learn this text"), element("div", { class: "controls" }, one, hundred, host.choosesOptimizer ? [optimizer, element("label", {}, element("small", {}, "learning rate "), lr)] : rate));
+    const { one, hundred, undo, redo, reset, effect, rate, saved } = parts;
+    const saveModel = host.saveModel && element("form", { class: "controls", onsubmit: saving(() => host.saveModel?.(this.scene, name.value)) }, name, element("button", {}, "Save as a model"));
+    const savePage = host.savePage && button("Save as a page", saving(() => host.savePage?.(this.scene)));
+    const learning = element("div", {}, element("h3", {}, "Learn this text"), element("div", { class: "controls" }, one, hundred, host.choosesOptimizer ? [optimizer, element("label", {}, element("small", {}, "learning rate "), lr)] : rate));
     fill(
       this.node,
-      this.parts.learning,
+      learning,
       element("div", {}, element("h3", {}, "Your edits"), element("div", { class: "controls" }, undo, redo, reset)),
       saveModel && element("div", {}, element("h3", {}, "Keep it"), element("div", { class: "controls" }, saveModel, savePage, saved)),
       effect,
     );
+    return { ...parts, learning };
   }
 
   open(isOpen = true) {
@@ -70,17 +89,19 @@ export class Poke {
     this.draw();
   }
 
-  get optimizer() { return this.settings.optimizer ?? (this.host.isLarge?.() ? "sgd" : "adam"); } // Adam's moments are two more copies
+  // A large model takes SGD, because Adam's moments are two more copies of the weights.
+  get optimizer() { return this.settings.optimizer ?? (this.host.isLarge?.() ? "sgd" : "adam"); }
   get lr() { return this.settings.lr ?? RATES[this.optimizer][this.host.isLarge?.() ? 1 : 0]; }
 
   draw() {
-    const { scene, parts, done } = this;
-    const canEdit = Boolean(scene) && this.host.canEdit(scene);
+    const { parts, done } = this;
+    const scene = this.explorer.opened;
+    const canEdit = scene !== null && this.host.canEdit(scene);
     this.button.hidden = !canEdit;
     this.button.ariaExpanded = String(this.isOpen);
     fill(this.button, "Poke", done.length > 0 && element("span", { class: "badge" }, done.length));
     this.node.hidden = !(this.isOpen && canEdit);
-    if (this.node.hidden) return;
+    if (!this.isOpen || !canEdit) return;
     parts.learning.hidden = !this.host.canLearn(scene);
     parts.hundred.textContent = this.isLearning ? "Stop" : "100 steps";
     parts.one.disabled = this.isLearning;
@@ -88,7 +109,7 @@ export class Poke {
     parts.redo.disabled = this.isLearning || !this.undone.length;
     parts.rate.textContent = scene.data.update ? `SGD, learning rate ${scene.data.update[1]}` : "";
     parts.optimizer.value = this.optimizer;
-    if (document.activeElement !== parts.lr) parts.lr.value = this.lr;
+    if (document.activeElement !== parts.lr) parts.lr.value = String(this.lr);
     if (parts.name.defaultValue !== `${scene.data.model}-poked`) parts.name.value = parts.name.defaultValue = `${scene.data.model}-poked`;
     const weights = [...scene.steps.values()].find(({ name, kind }) => kind === "parameter" && name.endsWith(".weight"));
     const attention = scene.parts.find(({ mixers }) => mixers.length);
@@ -97,46 +118,63 @@ export class Poke {
       attention && [element("a", { href: this.explorer.link(`part-${attention.section.name}`) }, "Open attention"), " to zero a head. "],
       "The saved model is never changed.",
     ];
-    fill(parts.effect, drawLosses(scene), element("p", {}, done.length ? [element("b", {}, done.at(-1).title), ". ", this.effect()] : invitation));
+    fill(parts.effect, drawLosses(scene), element("p", {}, done.length ? [element("b", {}, last(done).title), ". ", this.effect()] : invitation));
   }
 
   // What all the edits together did.
   effect() {
-    const { scene, explorer: { position } } = this;
-    if (!scene.changes) return null;
-    const [best, computed] = [scene.next[position]?.[0], [...scene.steps.values()].filter((step) => !step.isGiven && step.section.phase === "forward")];
+    const { scene } = this;
+    const { position } = this.explorer;
+    const { changes, loss } = scene;
+    if (!changes) return null;
+    const best = scene.next[position]?.[0];
+    const computed = [...scene.steps.values()].filter((step) => !step.isGiven && step.section.phase === "forward");
+    const hasOvershot = this.done.at(-1)?.edits[0]?.learn && loss !== null && loss > last(scene.losses) * 1.01;
     return [
-      scene.loss !== null && `Loss ${figure(scene.lossBefore)} → ${figure(scene.loss)}. `,
-      best && [scene.data.predictsNext ? "After " : "At ", token(labelOf(scene.tokens, position)), " it predicts ", token(best.token), `: ${percent(best.before)} → ${percent(best.chance)}. `],
-      this.done.at(-1)?.edits[0]?.learn && scene.loss > scene.losses.at(-1) * 1.01 && "The last step overshot, and raised the loss. ",
-      `${count(computed.filter(({ name }) => name in scene.changes).length)} of the ${count(computed.length)} forward steps changed.`,
+      loss !== null && `Loss ${figure(scene.lossBefore ?? NaN)} → ${figure(loss)}. `,
+      best && [scene.data.predictsNext ? "After " : "At ", token(labelOf(present(scene.tokens), position)), " it predicts ", token(best.token), `: ${percent(best.before ?? NaN)} → ${percent(best.chance)}. `],
+      hasOvershot && "The last step overshot, and raised the loss. ",
+      `${count(computed.filter(({ name }) => name in changes).length)} of the ${count(computed.length)} forward steps changed.`,
     ];
   }
 
   // An edit that is refused is taken back.
+  /** @param {string} title @param {Edit} edit */
   async add(title, edit) {
     this.done.push({ title, edits: [edit] });
-    [this.undone, this.isOpen] = [[], this.isOpen || this.explorer.where.level !== "step"];
+    this.undone = [];
+    this.isOpen ||= this.explorer.where.level !== "step";
     if (await this.explorer.refresh()) return;
     this.done.pop();
     this.draw();
   }
 
+  undo = (times = 1) => this.move(this.done, this.undone, times);
+  redo = () => this.move(this.undone, this.done, 1);
+
+  /** @param {UndoEntry[]} from @param {UndoEntry[]} to @param {number} times */
   move(from, to, times) {
     if (this.isLearning) return;
-    range(Math.min(times, from.length)).forEach(() => to.push(from.pop()));
+    to.push(...from.splice(from.length - Math.min(times, from.length)).reverse());
     this.explorer.refresh();
   }
 
   // Steps are taken a few at a time, so that the numbers are seen to move.
-  async learn(steps, [optimizer, lr] = [this.optimizer, this.lr]) {
+  /** @param {number} steps */
+  async learn(steps, optimizer = this.optimizer, lr = this.lr) {
     if (this.isLearning) return;
-    const { scene: { data }, explorer } = this;
+    const { explorer } = this;
+    const { data } = this.scene;
     const lesson = { text: data.text, target: data.target, ids: data.ids, optimizer, lr };
+    /** @type {UndoEntry} */
     const entry = { title: "", edits: [] };
     this.done.push(entry);
-    [this.undone, this.isLearning, this.isOpen] = [[], true, true];
-    for (let taken = 0, few = 1; taken < steps && this.isLearning; ) {
+    this.undone = [];
+    this.isLearning = true;
+    this.isOpen = true;
+    let taken = 0;
+    let few = 1;
+    while (taken < steps && this.isLearning) {
       const [start, title] = [performance.now(), entry.title];
       entry.edits.push({ learn: { ...lesson, steps: few } });
       entry.title = `${taken + few} optimizer step${taken + few > 1 ? "s" : ""}`;
@@ -146,7 +184,8 @@ export class Poke {
         break;
       }
       taken += few;
-      few = Math.min(steps - taken, performance.now() - start < 4000 ? Math.min(few + 1, 8) : few);
+      const isQuick = performance.now() - start < 4000;
+      few = Math.min(isQuick ? few + 1 : few, 8, steps - taken);
       await new Promise((resolve) => setTimeout(resolve, steps > 1 ? start + FRAME - performance.now() : 0));
     }
     this.done = this.done.filter(({ edits }) => edits.length);
@@ -154,20 +193,24 @@ export class Poke {
     this.draw();
   }
 
+  /** @param {Step} step @param {Cell} cell @param {number} value */
   weightEditor(step, [row, column], value) {
     if (step.kind !== "parameter" || !this.host.canEdit(this.scene)) return null;
+    /** @param {number} number */
     const set = (number) => {
       if (this.isLearning) return;
       this.explorer.note({ at: cellAddress(step.name, row, column) });
       this.add(`${step.name}, ${placeOf(step, row, column)} set to ${figure(number)}`, { assign: [{ name: step.name, rows: [row, row + 1], columns: [column, column + 1], value: number }] });
     };
     const input = element("input", { type: "number", step: "any", min: -1e6, max: 1e6, required: "", value: Number(value.toPrecision(5)), "aria-label": "A new value for this weight", "data-key": "weight" });
+    /** @param {string} text @param {number} number @param {string} title */
     const quick = (text, number, title) => element("button", { type: "button", title, "data-key": title, onclick: () => set(number) }, text);
+    /** @param {Event} event */
     const onsubmit = (event) => {
       event.preventDefault();
       set(Number(input.value));
     };
-    const undo = this.done.length > 0 && element("button", { type: "button", class: "quiet", onclick: () => this.move(this.done, this.undone, 1) }, "Undo");
+    const undo = this.done.length > 0 && element("button", { type: "button", class: "quiet", onclick: () => this.undo() }, "Undo");
     return element(
       "form",
       { class: "editor", onsubmit },
@@ -178,11 +221,12 @@ export class Poke {
   }
 
   // A head is silenced by zeroing the weights that read its output, so the model can still learn and be saved.
+  /** @param {Section} section @param {number} head */
   zeroButton(section, head) {
     const part = this.scene.parts.find((each) => each.section === section);
     if (!part?.mixers.length || !this.host.canEdit(this.scene)) return null;
     const assign = part.mixers.map((name) => {
-      const { rows, columns } = this.scene.steps.get(name);
+      const { rows, columns } = this.scene.step(name);
       const width = rows.size / part.heads.length;
       return { name, rows: [head * width, (head + 1) * width], columns: [0, columns.size], value: 0 };
     });
@@ -193,11 +237,12 @@ export class Poke {
 }
 
 // The loss before each optimizer step, and now.
+/** @param {Scene} scene */
 function drawLosses(scene) {
   if (!scene.losses.length) return null;
-  const losses = [...scene.losses, scene.loss].filter(Number.isFinite);
+  const losses = [...scene.losses, scene.loss ?? NaN].filter(Number.isFinite);
   const most = Math.max(...losses) || 1;
   const points = losses.map((loss, n) => [2 + (156 * n) / Math.max(1, losses.length - 1), 42 - (39 * loss) / most]);
   const [cx, cy] = points.at(-1) ?? [0, 0];
-  return element("svg:svg", { class: "losses", viewBox: "0 0 162 46", role: "img", "aria-label": "The loss, step by step" }, element("svg:path", { d: "M0 43 H162" }), element("svg:polyline", { points: points.join(" ") }), element("svg:circle", { cx, cy, r: 3 }));
+  return svg("svg", { class: "losses", viewBox: "0 0 162 46", role: "img", "aria-label": "The loss, step by step" }, svg("path", { d: "M0 43 H162" }), svg("polyline", { points: points.join(" ") }), svg("circle", { cx, cy, r: 3 }));
 }

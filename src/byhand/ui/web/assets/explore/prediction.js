@@ -1,30 +1,35 @@
 // Three views of one position's prediction: what it is, how it formed, and who voted for it.
-import { element } from "../dom.js";
+import { element, last, present } from "../dom.js";
 import { figure, percent, signed } from "../numbers.js";
 import { drawBars } from "../pictures.js";
 import { titleOf } from "./flow.js";
 import { cellAddress, layerAddress } from "./places.js";
 import { labelOf } from "./scene.js";
 
+/** @param {string} text */
 export const token = (text) => element("bdi", { class: "token" }, text);
+/** @param {string} name @param {Child} title @param {Child} about @param {...Child} content */
 export const card = (name, title, about, ...content) => element("figure", { class: name }, element("figcaption", {}, element("h3", {}, title), about), content);
 
+/** @param {Explorer} explorer */
 export function drawNext(explorer) {
   const { scene, position, link } = explorer;
   const bars = scene.next[position];
+  const tokens = present(scene.tokens);
   const wanted = scene.wanted(position);
   const drawn = drawBars(bars.map((bar) => ({ ...bar, right: bar === wanted })), (id) => link(cellAddress("probabilities", position, id)));
   bars.forEach(({ before }, n) => {
     if (before === undefined || before === null) return;
     drawn[n].title = `Before your edits: ${percent(before)}`;
-    drawn[n].querySelector("span").append(element("u", { style: `left: ${100 * before}%` }));
+    drawn[n].querySelector("span")?.append(element("u", { style: `left: ${100 * before}%` }));
   });
+  /** @param {number} to @param {string} sign @param {string} label */
   const step = (to, sign, label) =>
-    element("button", { class: "quiet", "aria-label": label, "data-key": label, disabled: (to < 0 || to >= scene.tokens.size) && "", onclick: () => explorer.choose(to, label) }, sign);
-  const title = [element("span", {}, scene.data.predictsNext ? "After " : "At ", element("mark", {}, element("bdi", {}, labelOf(scene.tokens, position)))), step(position - 1, "‹", "Earlier token"), step(position + 1, "›", "Later token")];
+    element("button", { class: "quiet", "aria-label": label, "data-key": label, disabled: (to < 0 || to >= tokens.size) && "", onclick: () => explorer.choose(to, label) }, sign);
+  const title = [element("span", {}, scene.data.predictsNext ? "After " : "At ", element("mark", {}, element("bdi", {}, labelOf(tokens, position)))), step(position - 1, "‹", "Earlier token"), step(position + 1, "›", "Later token")];
   const source = scene.data.target !== null && (position >= scene.data.asking || !scene.data.predictsNext) ? "target" : "text";
   const verdict = wanted && (wanted === bars[0] ? `, as the ${source} has` : [`, but the ${source} has `, token(wanted.token)]);
-  const canContinue = scene.data.continued && position === scene.tokens.size - 1;
+  const canContinue = scene.data.continued && position === tokens.size - 1;
   return card(
     "next",
     title,
@@ -42,11 +47,14 @@ export function drawNext(explorer) {
 
 const notHere = () => element("p", { class: "hint" }, "This page does not hold that. byhand studio works it out for any position and token.");
 
+/** @param {Explorer} explorer */
 export function drawLens(explorer) {
   const { scene, position, link } = explorer;
   const final = scene.next[position][0].id;
+  /** @param {Bar[]} tokens @param {number} n */
   function row(tokens, n) {
-    const name = n ? element("a", { href: link(layerAddress({ stack: scene.parts.at(-1).section.stack, layer: n - 1 })) }, `layer ${n - 1}`) : "input";
+    const name = n ? element("a", { href: link(layerAddress({ stack: last(scene.parts).section.stack, layer: n - 1 })) }, `layer ${n - 1}`) : "input";
+    /** @param {Bar} bar */
     const cell = ({ id, token, chance }) =>
       element("td", { class: id === final ? "final" : "", style: `--share: ${100 * chance}%`, title: token }, element("div", {}, element("bdi", {}, token), element("small", {}, percent(chance))));
     return element("tr", {}, element("th", { scope: "row" }, name), tokens.map(cell));
@@ -55,6 +63,7 @@ export function drawLens(explorer) {
   return card("lens", "The guess, layer by layer", "The logit lens: the likeliest tokens if the model stopped after each layer. The final choice is marked.", table);
 }
 
+/** @param {Explorer} explorer */
 export function drawVotes(explorer) {
   const { scene, position, router } = explorer;
   const bars = scene.next[position];
@@ -68,29 +77,39 @@ export function drawVotes(explorer) {
   return card("votes", ["Who voted for ", choice], "What each part added to this token's score directly, with the norms' scales held fixed.", votes);
 }
 
+/** @typedef {{ section: Section, head: number | null, vote: number }} Vote */
+
+/** @param {Explorer} explorer @param {Tally} tally */
 function drawTally({ scene, link }, { token: chosen, rival, margin, voters, votes }) {
+  /** @type {Map<string, Vote>} */
   const merged = new Map(); // a sublayer may write more than once
   voters.forEach(([, , , name, head], n) => {
     const key = `${name} ${head}`;
-    merged.set(key, { section: scene.sections.get(name), head, vote: (merged.get(key)?.vote ?? 0) + votes[n] });
+    merged.set(key, { section: scene.section(name), head, vote: (merged.get(key)?.vote ?? 0) + votes[n] });
   });
   const all = [...merged.values()];
   const largest = Math.max(...all.map(({ vote }) => Math.abs(vote))) || 1;
+  /** @param {Vote} voter */
   const nameOf = ({ section, head }) => {
     if (section.layer === null) return section.sublayer === "input" ? "embedding" : section.title.toLowerCase();
-    const what = head === null ? titleOf(section).toLowerCase() : `${section.sublayer === "cross_attention" ? "cross " : ""}head ${head}`;
-    return `layer ${section.layer}, ${what}`;
+    if (head === null) return `layer ${section.layer}, ${titleOf(section).toLowerCase()}`;
+    const cross = section.sublayer === "cross_attention" ? "cross " : "";
+    return `layer ${section.layer}, ${cross}head ${head}`;
   };
+  /** @param {Vote} voter @param {Attributes} attributes @param {...Child} children */
   const linked = (voter, attributes, ...children) =>
     element("a", { href: link(`part-${voter.section.name}`, { head: voter.head }), style: `--size: ${Math.abs(voter.vote) / largest}`, ...attributes }, children);
+  /** @param {Vote} voter */
   const against = ({ vote }) => (vote < 0 ? "against" : "");
+  /** @param {Vote} voter */
   const bar = (voter) => linked(voter, { class: `vote ${against(voter)}` }, element("span", {}, nameOf(voter)), element("i"), signed(voter.vote, 2));
+  /** @param {Vote} voter */
   const square = (voter) => linked(voter, { class: `${against(voter)} ${voter.head === null ? "whole" : ""}`, tabindex: -1, title: `${nameOf(voter)}: ${signed(voter.vote, 2)}` });
 
   const shown = all.toSorted((a, b) => Math.abs(b.vote) - Math.abs(a.vote)).slice(0, 8);
   const rest = margin - shown.reduce((total, { vote }) => total + vote, 0);
   const layers = Map.groupBy(all.filter(({ section }) => section.layer !== null), ({ section }) => section.layer);
-  const grid = all.length > 16 && element("div", { class: "ballot" }, [...layers].map(([layer, some]) => element("div", {}, element("small", {}, layer), some.map(square))), element("small", {}, "A row for each layer: its heads, then its feed-forward."));
+  const grid = all.length > 16 && element("div", { class: "vote-grid" }, [...layers].map(([layer, some]) => element("div", {}, element("small", {}, layer), some.map(square))), element("small", {}, "A row for each layer: its heads, then its feed-forward."));
   return [
     element("p", {}, token(chosen.token), margin < 0 ? " trails " : " leads ", token(rival.token), ` by ${figure(Math.abs(margin), 2)} in the logits.`),
     element("div", { class: "tally" }, element("div", {}, shown.map(bar), Math.abs(rest) >= 0.005 && element("div", { class: "vote" }, element("span", {}, all.length > 8 ? "all the rest" : "the norms' biases"), element("span"), signed(rest, 2))), grid),

@@ -1,26 +1,49 @@
 // A scene whose numbers a saved page carries. If it has every step whole, it can also recompute
 // them, from the same formulas as the workbook.
+import { last, present } from "../dom.js";
+import { range } from "../numbers.js";
 import { canEvaluate, evaluate, valuesOf } from "./formula.js";
-import { Block, labelOf, range, Scene } from "./scene.js";
+import { Block, labelOf, Scene } from "./scene.js";
 
 const [BARS, LENS_TOKENS] = [8, 3];
+/** @param {Numbers} values */
 const byProbability = (values) => range(values.length).sort((a, b) => values[b] - values[a]);
 
+/** @extends {Scene<SavedData>} */
 export class SavedScene extends Scene {
+  /** @type {Bar[][] | undefined} */
+  #next;
+  /** @type {Record<string, number> | undefined} */
+  #changes;
+
   // `values` maps each step's name to its numbers. `original` is the scene that the page opened with.
+  /**
+   * @param {SavedData} data @param {StepValues | null} values @param {SavedScene | null} original
+   * @param {number[]} losses
+   */
   constructor(data, values = null, original = null, losses = []) {
     super(data);
+    /** @type {StepValues} */
     this.values = values ?? new Map(Object.entries(data.contents).map(([name, content]) => [name, valuesOf(content.values)]));
+    /** @type {SavedScene | null} */
     this.original = original;
     this.lossesSoFar = losses;
     this.recomputes = data.recomputes && Object.values(data.contents).every(({ formulas }) => formulas.every(({ formula }) => canEvaluate(formula)));
   }
 
-  reach = ({ name }) => this.data.contents[name] ?? { rows: [], columns: [] };
+  /** @param {Step} step @returns {Indices} */
+  reach({ name }) {
+    return this.data.contents[name] ?? { rows: [], columns: [] };
+  }
+
+  /** @param {string} name */
+  matrix = (name, values = this.values) => present(values.get(name));
 
   // A cell of a step that is here whole.
-  read = (name, row, column, values = this.values) => values.get(name)[row * this.steps.get(name).columns.size + column];
+  /** @param {string} name @param {number} row @param {number} column */
+  read = (name, row, column, values = this.values) => this.matrix(name, values)[row * this.step(name).columns.size + column];
 
+  /** @param {Step[]} steps @param {number} side @returns {(StepSummary | null)[]} */
   summaries(steps, side) {
     return steps.map((step) => {
       const content = this.data.contents[step.name];
@@ -28,25 +51,30 @@ export class SavedScene extends Scene {
     });
   }
 
+  /** @param {Step} step @param {number[]} rows @param {number[]} columns */
   block({ name }, rows, columns) {
     const content = this.data.contents[name];
     const across = columns.map((column) => content.columns.indexOf(column));
     const places = rows.map((row) => content.rows.indexOf(row)).flatMap((i) => across.map((j) => i * content.columns.length + j));
-    const taken = (scene) => scene && places.map((place) => scene.values.get(name)[place]);
-    return new Block(rows, columns, taken(this), taken(this.original));
+    /** @param {SavedScene} scene */
+    const taken = (scene) => places.map((place) => scene.matrix(name)[place]);
+    return new Block(rows, columns, taken(this), this.original && taken(this.original));
   }
 
+  /** @param {Step} step @param {number} row @param {number} column @returns {WorkedCell} */
   cell(step, row, column) {
     const content = this.data.contents[step.name];
     const [i, j] = [content.rows.indexOf(row), content.columns.indexOf(column)];
     const piece = content.formulas.findLast(({ first }) => first <= j);
     const { values, before } = this.block(step, [row], [column]);
     const chain = !this.original && String(content.example) === String([row, column]) && content.chain;
-    return { value: values[0], before: before?.[0], formula: piece?.formula, index: [i, j - piece?.first], chain, hasAllTerms: this.data.recomputes };
+    return { value: values[0], before: before?.[0], formula: piece?.formula, index: [i, j - (piece?.first ?? 0)], chain, hasAllTerms: this.data.recomputes };
   }
 
+  /** @param {Step} step @param {AxisName} axis @param {string} token */
   find(step, axis, token) {
     const spelt = token.replaceAll(" ", "␣");
+    /** @param {string} label */
     const where = (label) => Object.entries(step[axis].labels).find(([, known]) => known === label)?.[0];
     const found = where(`␣${spelt}`) ?? where(spelt);
     return found === undefined ? null : Number(found);
@@ -56,19 +84,20 @@ export class SavedScene extends Scene {
 
   // Recomputing
 
-  // The scene after an edit: { assign: [{ name, rows, columns, value }] } or { learn: { steps } }.
+  // The scene after an edit.
+  /** @param {Edit} edit */
   after({ assign = [], learn }) {
     const [values, losses] = [new Map(this.values), [...this.losses]];
     for (const { name, rows, columns, value } of assign) {
-      const [matrix, width] = [values.get(name).slice(), this.steps.get(name).columns.size];
+      const [matrix, width] = [this.matrix(name, values).slice(), this.step(name).columns.size];
       for (const row of range(rows[1], rows[0])) matrix.fill(value, row * width + columns[0], row * width + columns[1]);
       values.set(name, matrix);
     }
     this.recompute(values, assign.map(({ name }) => name));
     const learned = [...this.steps.keys()].filter((name) => this.steps.has(`update.${name}`));
     for (let step = 0; step < (learn?.steps ?? 0); step++) {
-      losses.push(values.get("loss")[0]);
-      for (const name of learned) values.set(name, values.get(`update.${name}`));
+      losses.push(this.matrix("loss", values)[0]);
+      for (const name of learned) values.set(name, this.matrix(`update.${name}`, values));
       this.recompute(values, learned);
     }
     if (![...values.values()].every((matrix) => matrix.every(Number.isFinite))) {
@@ -78,13 +107,18 @@ export class SavedScene extends Scene {
   }
 
   // Work out again each of some steps that depends on a changed one: all of its rows, or one.
+  /**
+   * @param {StepValues} values @param {string[]} changed @param {Iterable<string>} names
+   * @param {number | null} onlyRow
+   */
   recompute(values, changed, names = this.steps.keys(), onlyRow = null) {
     const stale = new Set(changed);
+    /** @param {string} name @param {number} row @param {number} column */
     const read = (name, row, column) => this.read(name, row, column, values);
     for (const name of names) {
       const { rows, columns, operands, formulas } = this.data.contents[name];
       if (!formulas.length || !operands.some((operand) => stale.has(operand))) continue;
-      const matrix = values.get(name).slice();
+      const matrix = this.matrix(name, values).slice();
       for (const row of onlyRow === null ? rows : [onlyRow]) {
         for (const column of columns) matrix[row * columns.length + column] = evaluate(formulas[0].formula, [row, column], read);
       }
@@ -96,54 +130,77 @@ export class SavedScene extends Scene {
 
   // What Python sends with a page that is not whole, and this one works out for itself.
 
+  /** @param {string} name @returns {Sketch | null} */
   sketch(name, before = false) {
     if (!this.data.recomputes) return super.sketch(name, before);
     const [step, scene] = [this.steps.get(name), before ? this.original : this];
     return step && scene ? { rows: step.rows.size, columns: step.columns.size, at: (row, column) => scene.read(name, row, column) } : null;
   }
 
+  /** @param {string} name @param {number} position @returns {Numbers} */
   row(name, position, values = this.values) {
-    const width = this.steps.get(name).columns.size;
-    return values.get(name).subarray(position * width, (position + 1) * width);
+    const width = this.step(name).columns.size;
+    return this.matrix(name, values).slice(position * width, (position + 1) * width);
   }
 
-  named = (id) => ({ id, token: labelOf(this.steps.get("logits").columns, id) });
+  /** @param {number} id */
+  named = (id) => ({ id, token: labelOf(this.step("logits").columns, id) });
 
+  /** @returns {Bar[][]} */
   get next() {
     if (!this.data.recomputes) return super.next;
     if (!this.data.voters) return [];
-    return (this.bars ??= range(this.tokens.size).map((position) => {
-      const [row, right] = [this.row("probabilities", position), this.values.get("labels")?.[position] ?? -1];
-      const ids = [...new Set([...byProbability(row).slice(0, BARS), right])].filter((id) => id >= 0);
-      return ids.map((id) => ({ ...this.named(id), chance: row[id], right: id === right, before: this.original?.row("probabilities", position)[id] }));
-    }));
+    this.#next ??= range(present(this.tokens).size).map((position) => this.bars(position));
+    return this.#next;
+  }
+
+  // The most probable tokens at a position, and the right one.
+  /** @param {number} position @returns {Bar[]} */
+  bars(position) {
+    const row = this.row("probabilities", position);
+    const before = this.original?.row("probabilities", position);
+    const right = this.values.get("labels")?.[position] ?? -1;
+    const ids = [...new Set([...byProbability(row).slice(0, BARS), right])].filter((id) => id >= 0);
+    return ids.map((id) => ({ ...this.named(id), chance: row[id], right: id === right, before: before?.[id] }));
   }
 
   get losses() { return this.lossesSoFar; }
+  /** @returns {number | null} */
   get lossBefore() { return this.original?.loss ?? null; }
 
+  // For each step that the edits changed, the most that any of its cells moved.
   get changes() {
     if (!this.original) return null;
-    const most = (now, old) => now.reduce((largest, value, n) => Math.max(largest, Math.abs(value - old[n])), 0);
-    const moved = () => [...this.values].map(([name, now]) => [name, most(now, this.original.values.get(name))]);
-    return (this.moved ??= Object.fromEntries(moved().filter(([, change]) => !(change <= 1e-12))));
+    if (this.#changes) return this.#changes;
+    this.#changes = {};
+    for (const [name, now] of this.values) {
+      const old = this.original.matrix(name);
+      const change = now.reduce((most, value, n) => Math.max(most, Math.abs(value - old[n])), 0);
+      if (change > 1e-12 || Number.isNaN(change)) this.#changes[name] = change;
+    }
+    return this.#changes;
   }
 
   // Put an earlier layer's output in the place of the last one's, and go on to the probabilities.
+  /** @param {number} position */
   lens(position) {
     if (!this.recomputes) return this.data.lenses?.[position] ?? null;
-    const [names, last] = [[...this.steps.keys()], this.data.layerOutputs.at(-1)];
-    const onward = names.slice(names.indexOf(last) + 1, names.indexOf("probabilities") + 1);
-    return this.data.layerOutputs.map((name) => {
-      const values = this.recompute(new Map(this.values).set(last, this.values.get(name)), [last], onward, position);
+    const names = [...this.steps.keys()];
+    const outputs = present(this.data.layerOutputs);
+    const final = last(outputs);
+    const onward = names.slice(names.indexOf(final) + 1, names.indexOf("probabilities") + 1);
+    return outputs.map((name) => {
+      const values = new Map(this.values).set(final, this.matrix(name));
+      this.recompute(values, [final], onward, position);
       const row = this.row("probabilities", position, values);
       return byProbability(row).slice(0, LENS_TOKENS).map((id) => ({ ...this.named(id), chance: row[id] }));
     });
   }
 
   // Leave each voter out of the residual stream in turn, as byhand.explain.trace.votes does.
+  /** @param {number} position @param {number} [token] @returns {Tally | null} */
   tally(position, token) {
-    const { voters, path, tallies } = this.data;
+    const { voters = [], path, tallies } = this.data;
     if (!this.recomputes) {
       const saved = tallies?.[position];
       return saved && (token ?? saved.token.id) === saved.token.id ? { ...saved, voters } : null;
@@ -151,10 +208,13 @@ export class SavedScene extends Scene {
     const [best, second = best] = byProbability(this.row("logits", position));
     token ??= best;
     const rival = token === best ? second : best;
+    /** @param {StepValues} values */
     const margin = (values) => this.read("logits", position, token, values) - this.read("logits", position, rival, values);
     const votes = voters.map(([name, start, stop]) => {
-      const values = new Map(this.values).set(name, this.values.get(name).slice());
-      this.row(name, position, values).fill(0, start, stop);
+      const without = this.matrix(name).slice();
+      const rowStart = position * this.step(name).columns.size;
+      without.fill(0, rowStart + start, rowStart + stop);
+      const values = new Map(this.values).set(name, without);
       return margin(this.values) - margin(this.recompute(values, [name], path, position));
     });
     return { token: this.named(token), rival: this.named(rival), margin: margin(this.values), voters, votes };

@@ -4,6 +4,10 @@ import { phaseOf } from "./places.js";
 import { TOURS } from "./tours.js";
 
 export class Tour {
+  /** @type {TourStop | null} */
+  drawn = null;
+
+  /** @param {Explorer} explorer */
   constructor(explorer) {
     this.explorer = explorer;
     this.button = element("a", { class: "button" }, "Tour");
@@ -11,27 +15,31 @@ export class Tour {
   }
 
   // Those that this page has the steps for.
+  /** @returns {TourStop[]} */
   get stops() {
     const { scene, host } = this.explorer;
+    /** @param {TourStop} stop */
     const isHere = ({ at = "", poke }) => {
       if (poke) return host.canLearn(scene);
       if (phaseOf(at) === "grad") return this.explorer.canReach("grad.logits");
       return !at || at.startsWith("layer-") || scene.has(scene.steps.get(at.split("@")[0]));
     };
-    const stops = (Object.hasOwn(TOURS, host.tourName(scene)) ? TOURS[host.tourName(scene)] : []).filter(isHere);
+    const stops = TOURS.get(host.tourName(scene) ?? "")?.filter(isHere) ?? [];
     return stops.length > 5 ? stops : [];
   }
 
   // A tour is about the model's own example, so it leaves any other text.
+  /** @param {number} number @returns {string} */
   link(number) {
     return this.explorer.link(this.stops[number - 1].at, { tour: number, text: null, target: null, ids: null, position: null });
   }
 
+  /** @param {boolean} isNew */
   draw(isNew) {
     const { explorer, stops } = this;
     const number = Number(explorer.router.place.tour);
     const stop = stops[number - 1];
-    explorer.root.querySelectorAll(".looked-at").forEach((node) => node.classList.remove("looked-at"));
+    for (const node of explorer.root.querySelectorAll(".looked-at")) node.classList.remove("looked-at");
     this.button.hidden = !stops.length;
     if (stops.length) this.button.href = this.link(1);
     this.node.hidden = !stop;
@@ -42,6 +50,7 @@ export class Tour {
     subject?.classList.add("looked-at");
     if (this.drawn === stop && !isNew) return;
     this.drawn = stop;
+    /** @param {string} text @param {Attributes} attributes */
     const end = (text, attributes) => element("button", { onclick: () => explorer.amend({ tour: null }), ...attributes }, text);
     const next = number < stops.length ? element("a", { class: "button primary", href: this.link(number + 1) }, "Next") : end("Done", { class: "primary" });
     fill(

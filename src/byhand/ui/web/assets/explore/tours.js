@@ -1,6 +1,7 @@
 // A short tour of each reference model, for someone who has never seen a transformer.
 // A stop has a place, the selector of what to look at there, and what to say.
 
+/** @param {string} at */
 const arithmetic = (at) => ({
   at,
   look: ".inspector",
@@ -8,6 +9,7 @@ const arithmetic = (at) => ({
   say: "This is one cell, worked out. It is only multiplying and adding. Every coloured number is a link to where it came from, all the way back to the tokens and the weights.",
 });
 
+/** @param {string} say */
 const learning = (say) => [
   {
     at: "backward",
@@ -39,4 +41,5 @@ const dog = [
   ...learning("Press “100 steps”. Each step moves every weight a little against its gradient. Watch the loss fall, and keep going until the crosses have turned into ticks."),
 ];
 
-export const TOURS = { tinyllm, dog, "dog-1layer": dog };
+/** @type {Map<string, TourStop[]>} */
+export const TOURS = new Map(Object.entries({ tinyllm, dog, "dog-1layer": dog }));

@@ -1,19 +1,32 @@
 // A line chart, drawn by uPlot in the page's own colours, at the width of its frame.
-import { element } from "../dom.js";
+import { element, present } from "../dom.js";
 import uPlot from "../vendor/uplot/uPlot.esm.js";
 
 const HEIGHT = 230;
+/** @type {Partial<Record<LineStyle, number[]>>} */
 const DASHES = { dashed: [5, 4], dotted: [1, 4] };
+/** @type {Partial<Record<LineStyle, number>>} */
+const WIDTHS = { solid: 2.2, thin: 1.2 };
+/** @param {number | null} value */
 const compact = (value) => (value === null ? "" : value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 }));
 
+/** @type {Set<Chart>} */
 const charts = new Set();
-const repaint = () => charts.forEach((chart) => chart.plot?.redraw(false, true));
+function repaint() {
+  for (const chart of charts) chart.plot?.redraw(false, true);
+}
 new MutationObserver(repaint).observe(document.documentElement, { attributeFilter: ["data-theme"] });
 for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", repaint);
 document.fonts.addEventListener("loadingdone", repaint);
 
 export class Chart {
+  /** @type {uPlot | null} */
+  plot = null;
+  design = ""; // the plot is made anew only when this changes
+  until = 0;
+
   // `placed` is called whenever the axes have moved.
+  /** @param {() => unknown} placed */
   constructor(placed) {
     this.probe = element("span");
     this.frame = element("div", { class: "chart" }, this.probe);
@@ -24,6 +37,7 @@ export class Chart {
   }
 
   // A canvas knows nothing of CSS variables.
+  /** @param {string} colour */
   paint(colour) {
     return () => {
       this.probe.style.color = colour;
@@ -31,25 +45,28 @@ export class Chart {
     };
   }
 
-  // Each curve has a colour, a style, and points [x, y] in the order of x. The x axis reaches `until` at least.
-  draw(curves, { logarithmic, range, tick = compact, until = 0 }) {
-    const data = uPlot.join(curves.map(({ points }) => [0, 1].map((axis) => points.map((point) => point[axis]))));
+  /** @param {Curve[]} curves @param {ChartAxes} axes */
+  draw(curves, { logarithmic, range, tick = compact, until }) {
+    const data = uPlot.join(curves.map(({ points }) => [points.map(([x]) => x), points.map(([, y]) => y)]));
     const design = JSON.stringify([logarithmic, curves.map(({ colour, style }) => [colour, style])]);
     this.until = until;
-    if (design === this.design) return this.plot.setData(data);
+    if (design === this.design) return this.plot?.setData(data);
     this.design = design;
     this.plot?.destroy();
     const axis = { stroke: this.paint("var(--faint)"), font: '12px "Plex Sans", sans-serif', ticks: { show: false } };
+    /** @type {uPlot.Series[]} */
     const series = curves.map(({ colour, style }) => ({
       stroke: this.paint(colour),
-      width: { solid: 2.2, thin: 1.2 }[style] ?? 1.6,
+      width: WIDTHS[style] ?? 1.6,
       alpha: style === "thin" ? 0.6 : 1,
       dash: DASHES[style]?.map((length) => length * devicePixelRatio),
       cap: "round",
       spanGaps: true,
       points: { show: false },
     }));
-    const xRange = (plot, low, high) => [logarithmic ? low : 0, Math.max(high, this.until, logarithmic ? 2 * low : 0) || 1];
+    /** @type {uPlot.Range.Function} */
+    const xRange = (_plot, low, high) => [logarithmic ? low : 0, Math.max(high, this.until, logarithmic ? 2 * low : 0) || 1];
+    /** @type {uPlot.Options} */
     const options = {
       width: this.frame.clientWidth || 300,
       height: HEIGHT,
@@ -58,8 +75,8 @@ export class Chart {
       legend: { show: false },
       scales: { x: { time: false, distr: logarithmic ? 3 : 1, range: xRange }, y: range ? { range } : {} },
       axes: [
-        { ...axis, size: 26, space: 60, grid: { show: false }, values: (plot, ticks) => ticks.map(compact) },
-        { ...axis, size: 44, space: 36, grid: { stroke: this.paint("var(--rule)"), width: 1 }, values: (plot, ticks) => ticks.map(tick) },
+        { ...axis, size: 26, space: 60, grid: { show: false }, values: (_plot, ticks) => ticks.map(compact) },
+        { ...axis, size: 44, space: 36, grid: { stroke: this.paint("var(--rule)"), width: 1 }, values: (_plot, ticks) => ticks.map(tick) },
       ],
       series: [{}, ...series],
       hooks: { draw: [() => this.placed()] },
@@ -68,13 +85,18 @@ export class Chart {
   }
 
   // Pixels from the frame's corner. Null for a value that lies off the axis, as 0 does on a logarithmic one.
+  /** @param {number} x */
   left(x) {
-    const { min, max } = this.plot.scales.x;
-    return min !== null && x >= min && x <= max ? this.plot.over.offsetLeft + this.plot.valToPos(x, "x") : null;
+    const { over, scales, valToPos } = present(this.plot);
+    const { min, max } = scales.x;
+    if (typeof min !== "number" || typeof max !== "number") return null;
+    return x >= min && x <= max ? over.offsetLeft + valToPos(x, "x") : null;
   }
 
+  /** @param {number} y */
   top(y) {
-    return this.plot.over.offsetTop + this.plot.valToPos(y, "y");
+    const { over, valToPos } = present(this.plot);
+    return over.offsetTop + valToPos(y, "y");
   }
 
   destroy() {

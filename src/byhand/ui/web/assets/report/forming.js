@@ -3,9 +3,11 @@ import { element, fill } from "../dom.js";
 import { count } from "../numbers.js";
 import { drawAttention, drawEmbeddings, drawNextTokens } from "../pictures.js";
 
+/** @param {(index: number) => void} choose */
 export function mountForming(choose) {
   const [heading, next, attention] = [element("h2"), element("div"), element("div", { class: "attention" })];
   const [embeddings, samples] = [element("div"), element("table", { class: "samples" })];
+  /** @param {string} kind @param {string} title @param {Child} about @param {Child} content */
   const figure = (kind, title, about, content) => element("figure", { class: kind }, element("figcaption", {}, element("h3", {}, title), about), content);
   const samplesFigure = figure("wide", "Samples over time", "What it wrote at each moment.", samples);
   const [sampleAbout, sampleText] = [element("span"), element("p", { dir: "auto" })];
@@ -19,9 +21,14 @@ export function mountForming(choose) {
     samplesFigure,
   );
   const node = element("section", { class: "forming" }, heading, pictures);
-  let [shown, listed, position] = [null, null, null];
+  /** @type {{ run: Run, snapshot: Snapshot } | null} */
+  let shown = null;
+  /** @type {number | null} */
+  let position = null; // of the token whose predictions are shown
 
+  /** @param {Run} run */
   function list({ snapshots, best_step }) {
+    /** @param {Snapshot} snapshot @param {number} index */
     const line = ({ step, samples }, index) => {
       const button = element("button", { class: "quiet", onclick: () => choose(index) }, `step ${count(step)}`);
       const kept = step === best_step && element("small", {}, "the best");
@@ -30,26 +37,30 @@ export function mountForming(choose) {
     samplesFigure.hidden = !fill(samples, snapshots.map(line)).rows.length;
   }
 
+  /** @param {Run} run @param {Snapshot} snapshot */
   function showSample({ name, live }, snapshot) {
     const [step, text] = live?.sample ?? [snapshot.step, snapshot.samples.join("\n")];
     fill(sampleAbout, text ? `A sample from ${name}, at step ${count(step)}.` : `There is no sample from step ${count(step)}.`);
     if (sampleText.textContent !== text.trim()) fill(sampleText, text.trim());
   }
 
+  /** @param {Run} run @param {Snapshot} [snapshot] */
   function show(run, snapshot) {
     node.hidden = sample.hidden = !snapshot;
-    if (snapshot) showSample(run, snapshot);
-    if (!snapshot || snapshot === shown) return;
-    if (run.name !== listed?.name) position = null;
-    if (run.snapshots !== listed?.snapshots) list(run);
-    [shown, listed] = [snapshot, run];
+    if (!snapshot) return;
+    showSample(run, snapshot);
+    if (snapshot === shown?.snapshot) return;
+    if (run.name !== shown?.run.name) position = null;
+    if (run.snapshots !== shown?.run.snapshots) list(run);
+    shown = { run, snapshot };
     // A task is scored only on its answer, so start where that begins.
-    position ??= Math.max(0, snapshot.next.findIndex(({ bars }) => bars.some((bar) => bar.right))) || snapshot.next.length - 1;
+    const firstScored = snapshot.next.findIndex(({ bars }) => bars.some((bar) => bar.right));
+    position ??= firstScored > 0 ? firstScored : snapshot.next.length - 1;
     fill(heading, `Inside ${run.name}, at step ${count(snapshot.step)}`);
     fill(next, drawNextTokens(snapshot.next, position, (chosen) => (position = chosen)));
     fill(attention, drawAttention(snapshot.attention));
     fill(embeddings, drawEmbeddings(snapshot.embeddings, "Embeddings"));
-    for (const line of samples.rows) line.setAttribute("aria-current", Number(line.dataset.step) === snapshot.step);
+    for (const line of samples.rows) line.ariaCurrent = String(Number(line.dataset.step) === snapshot.step);
   }
 
   return { node, sample, show };

@@ -1,20 +1,31 @@
 // What is measured in training, and which runs may share a chart of it.
 import { count, percent } from "../numbers.js";
 
+/** @param {number} run */
 export const colourOf = (run) => (run < 4 ? `var(--colour${run})` : `oklch(62% 0.16 ${run * 137}deg)`);
 
+/** @param {number} value */
 const loss = (value) => (value < 0.01 && value > 0 ? value.toPrecision(2) : value.toFixed(3));
-const line = (key, label, style = "solid") => ({ key, label, style, of: (row) => row[key] });
+/** @param {string} key @param {string} label @param {LineStyle} style @returns {Line} */
+const line = (key, label, style = "solid") => ({ label, style, of: (row) => row[key] });
 
-// Each has a key, a title, lines, and the numbers of the runs that it shows.
+/** @type {Line} */
+const PER_CHARACTER = {
+  label: "validation", style: "solid", of: (row, run) => row.held_back_loss * (run.tokens_per_character ?? 0) };
+
+/** @param {Run[]} runs */
 export function measuresOf(runs) {
+  /** @param {string} key */
   const having = (key) => runs.flatMap(({ metrics }, n) => (metrics.some((row) => key in row) ? n : []));
+  /** @param {number[]} numbers @param {"vocabulary_key" | "data_key"} key */
   const groups = (numbers, key) => [...new Set(numbers.map((n) => runs[n][key]))].map((value) => numbers.filter((n) => runs[n][key] === value));
   const byVocabulary = groups([...runs.keys()], "vocabulary_key");
+  /** @param {string} title @param {number[]} numbers */
   const titled = (title, [first]) => (byVocabulary.length > 1 ? `${title}, over a vocabulary of ${count(runs[first].vocabulary)}` : title);
   const comparable = groups(having("held_back_loss"), "data_key").filter((numbers) => groups(numbers, "vocabulary_key").length > 1);
   const isLive = runs.some(({ live }) => live);
 
+  /** @type {Measure[]} */
   const measures = [
     {
       title: "Accuracy",
@@ -29,7 +40,7 @@ export function measuresOf(runs) {
       title: "Loss per character",
       about: "On the same validation text, so it compares models whose tokens differ.",
       runs: numbers,
-      lines: [{ ...line("loss_per_char", "validation"), of: (row, run) => row.held_back_loss * run.tokens_per_character }],
+      lines: [PER_CHARACTER],
       format: loss,
     })),
     ...byVocabulary.map((numbers) => ({

@@ -9,17 +9,21 @@ import { measuresOf } from "./measures.js";
 
 const AXES = { step: "steps", tokens: "tokens", seconds: "seconds" };
 
+/** @param {HTMLElement} root */
 export function mountReport(root) {
+  /** @type {Run[]} */
   let runs = [];
+  /** @type {Map<string, Curves>} */
   let figures = new Map();
+  /** @type {Moment | null} */
   let pointed = null; // the moment under the pointer
-  let playing = null;
+  let playing = 0; // the timer
 
   const options = Object.entries(AXES).map(([value, label]) => element("option", { value }, label));
   const along = element("select", { name: "along", onchange: drawCurves }, options);
   const logarithmic = element("input", { type: "checkbox", name: "logarithmic", onchange: drawCurves });
   const chooser = element("select", { name: "run", "aria-label": "Run", onchange: () => choose(Infinity) });
-  const slider = element("input", { type: "range", name: "moment", min: 0, "aria-label": "Moment of training", oninput: () => choose(slider.valueAsNumber) });
+  const slider = element("input", { type: "range", name: "moment", min: 0, "aria-label": "Moment of training", oninput: ({ target }) => choose(target.valueAsNumber) });
   const button = element("button", { class: "play", onclick: () => play(!playing) }, "Replay");
   const now = element("output");
   const grid = element("div", { class: "pictures" });
@@ -31,28 +35,34 @@ export function mountReport(root) {
 
   const run = () => runs[chooser.selectedIndex];
   // The rows of metrics at which the slider stops. A copy of a model has no snapshots.
+  /** @param {Run} run */
   const stops = ({ snapshots, metrics }) => (snapshots.length ? snapshots.map(({ number }) => metrics[number]) : metrics);
 
   function mark() {
-    const moment = pointed ?? { run: chooser.selectedIndex, row: stops(run())[slider.value] };
-    figures.forEach((figure) => figure.mark(moment));
+    const moment = pointed ?? { run: chooser.selectedIndex, row: stops(run())[slider.valueAsNumber] };
+    for (const figure of figures.values()) figure.mark(moment);
   }
 
+  /** @param {number} index */
   function moveTo(index) {
-    slider.max = stops(run()).length - 1;
-    slider.value = Math.min(index, slider.max);
-    slider.ariaValueText = now.value = `step ${count(stops(run())[slider.value].step)}`;
-    forming.show(run(), run().snapshots[slider.value]);
+    const end = stops(run()).length - 1;
+    slider.max = String(end);
+    slider.value = String(Math.min(index, end));
+    slider.ariaValueText = now.value = `step ${count(stops(run())[slider.valueAsNumber].step)}`;
+    forming.show(run(), run().snapshots[slider.valueAsNumber]);
     mark();
   }
 
+  /** @param {number} index */
   function choose(index) {
     play(false);
     moveTo(index);
   }
 
+  /** @param {number} step */
   const indexNear = (step) => stops(run()).indexOf(nearest(stops(run()), (row) => Math.abs(row.step - step)));
 
+  /** @type {MomentListener} */
   const pointer = {
     point(moment) {
       pointed = moment;
@@ -60,15 +70,18 @@ export function mountReport(root) {
     },
     pick(moment) {
       if (timeline.hidden) return;
-      [pointed, chooser.selectedIndex] = [null, moment.run];
+      pointed = null;
+      chooser.selectedIndex = moment.run;
       choose(indexNear(moment.row.step));
     },
   };
 
+  /** @param {boolean} wanted */
   function play(wanted) {
     clearInterval(playing);
     button.textContent = wanted ? "Pause" : "Replay";
-    playing = wanted && setInterval(() => (slider.value === slider.max ? play(false) : moveTo(slider.valueAsNumber + 1)), 350);
+    const advance = () => (slider.value === slider.max ? play(false) : moveTo(slider.valueAsNumber + 1));
+    playing = wanted ? setInterval(advance, 350) : 0;
     if (wanted && slider.value === slider.max) moveTo(0);
   }
 
@@ -76,18 +89,19 @@ export function mountReport(root) {
     const measures = measuresOf(runs);
     const wanted = new Map(measures.map((measure) => [measure.key, figures.get(measure.key) ?? new Curves(measure, pointer)]));
     if ([...wanted.keys()].join() !== [...figures.keys()].join()) {
-      figures.forEach(({ chart }, key) => wanted.has(key) || chart.destroy());
+      for (const [key, { chart }] of figures) if (!wanted.has(key)) chart.destroy();
       fill(grid, [...wanted.values()].map(({ figure }) => figure), forming.sample);
     }
     figures = wanted;
-    for (const measure of measures) figures.get(measure.key).draw(measure, runs, { along: along.value, logarithmic: logarithmic.checked });
+    for (const measure of measures) figures.get(measure.key)?.draw(measure, runs, { along: along.value, logarithmic: logarithmic.checked });
   }
 
   // The slider keeps its step or, if it is at the end, follows the run.
+  /** @param {Run[]} given */
   function show(given) {
     const same = given.map(({ name }) => name).join("/") === runs.map(({ name }) => name).join("/");
     timeline.hidden = given.some(({ live }) => live);
-    const step = same && !timeline.hidden && slider.value !== slider.max ? stops(run())[slider.value].step : null;
+    const step = same && !timeline.hidden && slider.value !== slider.max ? stops(run())[slider.valueAsNumber].step : null;
     runs = given;
     if (!same) {
       play(false);

@@ -4,5 +4,9 @@ import "../theme.js";
 import { colourOf } from "./measures.js";
 import { mountReport } from "./report.js";
 
-document.querySelectorAll(".run").forEach((card, run) => (card.style.borderTopColor = colourOf(run)));
-mountReport(byId("report")).show(embedded().runs);
+/** @type {NodeListOf<HTMLElement>} */
+const cards = document.querySelectorAll(".run");
+for (const [run, card] of cards.entries()) card.style.borderTopColor = colourOf(run);
+/** @type {{ runs: Run[] }} */
+const { runs } = embedded();
+mountReport(byId("report")).show(runs);

@@ -1,21 +1,28 @@
 // Patch: two prompts, and a heat map of what carries the difference between their answers.
-import { element, fill } from "../dom.js";
+import { element, fill, messageOf } from "../dom.js";
 import { withMinus } from "../numbers.js";
 import { addressOf, amend, go, place as placeOf } from "./address.js";
 import { latest } from "./api.js";
 import { commandLine, field, problemLine, segments } from "./controls.js";
 
+/** @typedef {{ name: string, value: number, change: number, node: HTMLElement }} Patch */
+
 const OVER = { heads: "Heads", layers: "Sublayers", positions: "Positions" };
+/** @type {Record<string, string>} */
 const STEP = { heads: ".weights", layers: ".output" }; // to open in Explore
 const LISTED = 5;
 
+/** @param {number} value */
 const signed = (value) => (Math.abs(value) < 0.005 ? "0" : withMinus((value > 0 ? "+" : "") + value.toFixed(2)));
 
+/** @param {PatchTable} table @param {Place} asked */
 function heatMap(table, asked) {
   const detail = element("p", { class: "detail", role: "status" });
   const gap = table.clean - table.corrupted;
+  /** @type {Patch[]} */
   const cells = [];
 
+  /** @param {Patch} cell */
   function choose(cell) {
     for (const each of cells) each.node.classList.toggle("current", each === cell);
     const share = Math.abs(gap) >= 0.01 && ` That is ${withMinus(String(Math.round((100 * cell.change) / gap)))}% of the way to the clean prompt's.`;
@@ -24,13 +31,19 @@ function heatMap(table, asked) {
     fill(detail, "With ", element("bdi", { class: "token" }, cell.name), ` patched, the difference is ${signed(cell.value)}.`, share, " ", link);
   }
 
+  /** @param {number | null} value @param {number} i @param {number} j */
   function drawCell(value, i, j) {
     if (value === null) return element("td");
-    const [shade, cell] = [table.shades[i][j], { name: table.names[i][j], value, change: value - table.corrupted }];
+    const name = table.names[i][j];
+    const shade = table.shades[i][j];
+    const change = value - table.corrupted;
     const style = `--fill: var(${shade > 0 ? "--positive" : "--negative"}); --shade: ${Math.abs(100 * shade).toFixed(0)}%`;
-    const shown = signed(cell.change);
+    const shown = signed(change);
+    const node = element("td", { style, class: shown === "0" ? "cell nothing" : "cell", title: name }, element("span", {}, shown));
+    const cell = { name, value, change, node };
+    node.addEventListener("click", () => choose(cell));
     cells.push(cell);
-    return (cell.node = element("td", { style, class: shown === "0" ? "cell nothing" : "cell", title: cell.name, onclick: () => choose(cell) }, element("span", {}, shown)));
+    return node;
   }
 
   const header = element("tr", {}, element("th", {}, "layer"), table.columns.map((label) => element("th", { scope: "col" }, element("bdi", {}, label))));
@@ -44,8 +57,10 @@ function heatMap(table, asked) {
   return [untrained, element("figure", {}, caption, element("div", { class: "scrolling" }, grid), detail, element("div", { class: "chips" }, element("small", {}, "Largest"), chips)), commandLine(table.command)];
 }
 
+/** @param {HTMLElement} root */
 export function mount(root) {
   const ask = latest();
+  /** @param {string} name @param {string} label @param {Record<string, string>} more */
   const text = (name, label, more) => field({ name, label, maxlength: 2000, dir: "auto", autocapitalize: "off", spellcheck: "false", ...more });
   const fields = [
     text("clean", "Clean prompt", { required: "", placeholder: "One that the model gets right" }),
@@ -53,44 +68,65 @@ export function mount(root) {
     text("corrupted", "Corrupted prompt", { required: "", placeholder: "The same, with a word changed" }),
     text("wrong", "Wrong answer", { placeholder: "Its own" }),
   ];
+  const typedValues = () => Object.fromEntries(fields.map(({ control }) => [control.name, control.value]));
   function run(over = placeOf().over) {
-    if (form.reportValidity()) go({ ...placeOf(), ...Object.fromEntries(new FormData(form)), over });
+    if (form.reportValidity()) go({ ...placeOf(), ...typedValues(), over });
+  }
+  /** @param {Event} event */
+  function submit(event) {
+    event.preventDefault();
+    run();
   }
   const over = segments("Patch over", OVER, run);
   const controls = element("div", { class: "controls" }, element("button", { class: "primary" }, "Patch"), over.node);
-  const inputs = element("fieldset", {}, fields, controls);
-  const form = element("form", { class: "card", onsubmit: (event) => (event.preventDefault(), run()) }, inputs);
+  const inputs = element("fieldset", {}, fields.map(({ node }) => node), controls);
+  const form = element("form", { class: "card", onsubmit: submit }, inputs);
   const [problem, result] = [problemLine(), element("div", { class: "result" })];
   const lead = "The model reads the corrupted prompt again and again, each time with one part's value taken from the clean prompt. The parts that bring the right answer back are those that carry it.";
   root.append(element("main", { class: "page patch" }, element("h1", {}, "What carries the answer?"), element("p", { class: "lead" }, lead), form, problem, result));
+  /** @type {string | null} */
   let drawn = null; // the request whose table is shown
 
+  /** @param {boolean} isBusy */
+  function setBusy(isBusy) {
+    result.ariaBusy = String(isBusy);
+    controls.inert = isBusy;
+  }
+
   return {
+    /** @param {Place} place @param {Model} model */
     async show(place, model) {
       const focused = document.activeElement;
       try {
         fill(problem);
+        /** @type {Place} */
         const given = "clean" in place ? place : await ask("patch/example", { model: model.id });
-        const typed = Object.fromEntries(fields.map(({ control }) => [control.name, (control.value = given[control.name] ?? "")]));
-        const asked = { model: model.id, ...typed, over: place.over in OVER ? place.over : "heads" };
+        for (const { control } of fields) control.value = given[control.name] ?? "";
+        const typed = typedValues();
+        const asked = { model: model.id, ...typed, over: place.over && place.over in OVER ? place.over : "heads" };
         const key = JSON.stringify([asked, model.version]);
         over.press(asked.over);
         if (key === drawn) return ask.cancel();
         drawn = null;
-        if (!(typed.clean && typed.corrupted)) return ask.cancel(), fill(result);
+        if (!(typed.clean && typed.corrupted)) {
+          ask.cancel();
+          fill(result);
+          return;
+        }
         if (placeOf().tab === "patch") amend(typed);
         // A table that has begun cannot be stopped, so no other is asked for meanwhile.
-        [result.ariaBusy, controls.inert] = [true, true];
+        setBusy(true);
         fill(result, element("p", { class: "busy" }, "Patching"));
         fill(result, heatMap(await ask("patch/table", asked), asked));
         drawn = key;
       } catch (error) {
-        fill(problem, error.message);
+        fill(problem, messageOf(error));
         fill(result);
         drawn = null;
       } finally {
-        [result.ariaBusy, controls.inert] = [false, false];
-        if (controls.contains(focused) && document.activeElement === document.body) focused.focus();
+        setBusy(false);
+        const wasOnControl = focused instanceof HTMLElement && controls.contains(focused);
+        if (wasOnControl && document.activeElement === document.body) focused.focus();
       }
     },
   };

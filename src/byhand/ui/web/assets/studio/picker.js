@@ -1,5 +1,5 @@
 // The dialog in which a model is chosen.
-import { byId, element, fill } from "../dom.js";
+import { byId, closest, element, fill, messageOf } from "../dom.js";
 import { addressOf, go, place } from "./address.js";
 import { post } from "./api.js";
 
@@ -9,19 +9,24 @@ const GROUPS = {
   builtin: "Small enough to work out by hand",
   hub: "Pretrained, from the Hugging Face Hub. The first use downloads it",
 };
+/** @type {Record<string, string>} */
 const ABOUT = {
   tinyllm: "A one-layer GPT with 17 tokens",
   dog: "An English to German translator, four numbers wide",
   "dog-1layer": "The same translator, with one layer",
 };
+/** @type {Record<string, string>} */
 const SUGGESTED = {
   "openai-community/gpt2": "GPT-2: 124 million parameters, 550 MB",
   "HuggingFaceTB/SmolLM2-135M-Instruct": "A small chat model: 135 million parameters, 270 MB",
 };
 
-const dialog = byId("model-picker");
+const dialog = /** @type {HTMLDialogElement} */ (byId("model-picker"));
+const hubId = /** @type {HTMLInputElement} */ (byId("hub-id"));
+/** @param {string} model */
 const placeOf = (model) => ({ tab: place().tab === "train" ? "explore" : place().tab, model });
 
+/** @param {{ id: string, name: string }} model */
 function entry({ id, name }) {
   const isOpen = id === place().model;
   const about = ABOUT[id] ?? SUGGESTED[id];
@@ -45,18 +50,18 @@ export async function openPicker() {
     });
     fill(byId("picker-list"), groups);
   } catch (error) {
-    fill(byId("picker-list"), element("p", { class: "notice error" }, error.message));
+    fill(byId("picker-list"), element("p", { class: "notice error" }, messageOf(error)));
   }
   dialog.showModal();
-  dialog.querySelector("[aria-current]")?.focus();
+  [...dialog.querySelectorAll("a")].find((link) => link.ariaCurrent)?.focus();
 }
 
 byId("model-button").addEventListener("click", openPicker);
-dialog.addEventListener("click", ({ target }) => {
-  if (target === dialog || target.closest("a, #picker-close")) dialog.close();
+dialog.addEventListener("click", (event) => {
+  if (event.target === dialog || closest(event, "a, #picker-close")) dialog.close();
 });
 byId("picker-hub").addEventListener("submit", (event) => {
   event.preventDefault();
   dialog.close();
-  go(placeOf(byId("hub-id").value.trim().replace(/^https:\/\/huggingface\.co\/|\/$/g, "")));
+  go(placeOf(hubId.value.trim().replace(/^https:\/\/huggingface\.co\/|\/$/g, "")));
 });

@@ -1,7 +1,7 @@
 // Use: generate, chat, translate or answer. The address holds the request, seed and all, so a
 // reload gives the same text again.
-import { element, fill } from "../dom.js";
-import { addressOf, amend } from "./address.js";
+import { element, fill, last, messageOf } from "../dom.js";
+import { addressOf, amend, go } from "./address.js";
 import { latest, stream } from "./api.js";
 import { commandLine, kept, problemLine, segments } from "./controls.js";
 import { mountExplanation } from "./use/explanation.js";
@@ -9,14 +9,22 @@ import { MODES } from "./use/modes.js";
 import { drawLegend, drawTurn, mountTokens } from "./use/output.js";
 import { mountSettings } from "./use/settings.js";
 
+/** @param {HTMLElement} root */
 export function mount(root) {
   const suggest = latest();
-  let model, mode, writing, shownAt;
-  let turns = []; // each has a text, its request, and the items that came back
+  /** @type {Model} */
+  let model;
+  /** @type {Mode} */
+  let mode;
+  /** @type {AbortController | null} */
+  let writing = null;
+  /** @type {Turn[]} */
+  let turns = [];
+  let shownAt = ""; // the address
 
   const [title, lead] = [element("h1"), element("p", { class: "lead" })];
-  const modes = segments("What to do", { chat: "Chat", text: "Continue a text" }, (wanted) => (location.hash = addressOf({ tab: "use", model: model.id, mode: wanted })));
-  const prompt = element("textarea", { rows: 2, dir: "auto", name: "prompt", onkeydown: submitOnEnter, oninput: () => kept.set(key("draft"), prompt.value) });
+  const modes = segments("What to do", { chat: "Chat", text: "Continue a text" }, (wanted) => go({ tab: "use", model: model.id, mode: wanted }));
+  const prompt = element("textarea", { rows: 2, dir: "auto", name: "prompt", onkeydown: submitOnEnter, oninput: ({ target }) => kept.set(key("draft"), target.value) });
   const [chips, untrained, problem, command] = [element("div", { class: "chips" }), element("p", { class: "notice" }), problemLine(), element("div")];
   const button = element("button", { class: "primary" });
   const restart = element("button", { type: "button", class: "quiet", onclick: () => begin([]) }, "New chat");
@@ -25,7 +33,7 @@ export function mount(root) {
   const output = element("div", { class: "output" });
   const legend = drawLegend();
   const result = element("section", { class: "card result" }, legend, output);
-  const explanation = mountExplanation({ branch: (text) => send((prompt.value = text)), close: () => tokens.choose(null) });
+  const explanation = mountExplanation({ branch: typeAndSend, close: () => tokens.choose(null) });
   const tokens = mountTokens(output, (token, index) => {
     explanation.show(token, model);
     remember({ token: index });
@@ -34,39 +42,51 @@ export function mount(root) {
   const page = element("main", { class: "page use" }, element("header", {}, title, modes.node), lead, untrained, element("div", { class: "columns" }, main, explanation.node));
   fill(root, page);
 
+  /** @param {string} what */
   const key = (what) => `${what} ${model.id} ${model.version} ${mode.name}`;
 
+  /** @param {Changes} changes */
   function remember(changes) {
     if (location.hash !== shownAt) return; // the user has gone on elsewhere
     amend(changes);
     shownAt = location.hash;
   }
 
+  /** @param {KeyboardEvent} event */
   function submitOnEnter(event) {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
     if (!writing) form.requestSubmit();
   }
 
+  /** @param {Event} event */
   function submit(event) {
     event.preventDefault();
     if (writing) writing.abort();
     else if (prompt.value.trim() || mode.name === "text") send(prompt.value);
   }
 
+  /** @param {string} text */
+  function typeAndSend(text) {
+    prompt.value = text;
+    send(text);
+  }
+
+  /** @param {AbortController | null} controller */
   function setWriting(controller) {
     writing?.abort();
     writing = controller;
     fill(button, writing ? "Stop" : mode.verb).classList.toggle("primary", !writing);
-    output.ariaBusy = writing && "true";
+    output.ariaBusy = writing ? "true" : null;
   }
 
   // Start over, with these turns shown.
+  /** @param {Turn[]} earlier */
   function begin(earlier) {
     setWriting(null);
     turns = earlier;
     tokens.clear();
-    for (const turn of turns) turn.items.forEach(drawTurn(output, turn, mode, tokens).add);
+    for (const turn of turns) turn.items.forEach(drawTurn(output, turn, mode, tokens));
     for (const node of [problem, command]) fill(node);
     explanation.show(null, model);
     result.hidden = restart.hidden = !turns.length;
@@ -74,18 +94,24 @@ export function mount(root) {
     if (mode.name === "chat") kept.set(key("chat"), turns);
   }
 
+  /** @param {string} text @param {string | null} seed @param {string | null} wantedToken */
   async function send(text, seed = null, wantedToken = null) {
     const chats = mode.name === "chat";
     if (!chats) begin([]);
     const controller = new AbortController();
     setWriting(controller);
     fill(problem);
+    /** @type {Turn} */
     const turn = { text, request: mode.request(text, settings.values(), turns), items: [] };
     if (seed) turn.request.seed = Number(seed);
-    const [first, drawn] = [tokens.count(), drawTurn(output, turn, mode, tokens)];
+    const first = tokens.count();
+    const draw = drawTurn(output, turn, mode, tokens);
     turns.push(turn);
     [result.hidden, restart.hidden, chips.hidden] = [false, !chats, chats];
-    if (chats) kept.set(key("draft"), (prompt.value = ""));
+    if (chats) {
+      prompt.value = "";
+      kept.set(key("draft"), "");
+    }
     remember({ ...settings.typed(), ...(!chats && { text, drawn: seed, token: null }) });
     let failure = null;
     try {
@@ -98,11 +124,11 @@ export function mount(root) {
         }
         const atEnd = result.getBoundingClientRect().bottom < innerHeight;
         turn.items.push(item);
-        drawn.add(item);
+        draw(item);
         if (chats && atEnd) form.scrollIntoView({ block: "nearest" });
       }
     } catch (error) {
-      failure = controller.signal.aborted ? null : error;
+      if (!controller.signal.aborted) failure = messageOf(error);
     }
     if (writing !== controller) return; // another request has taken its place
     setWriting(null);
@@ -110,8 +136,9 @@ export function mount(root) {
       begin(turns.slice(0, -1));
       if (chats) prompt.value ||= text;
     }
-    fill(problem, failure?.message);
-    if (turn.items.length === turn.request.max_tokens && !turn.items.at(-1).ends) {
+    fill(problem, failure);
+    const hasEnded = turn.items.some((item) => "ends" in item && item.ends);
+    if (turn.items.length === turn.request.max_tokens && !hasEnded) {
       output.append(element("p", { class: "hint" }, `It stopped at ${turn.items.length} tokens. “More settings” can raise that.`));
     }
     if (chats) kept.set(key("chat"), turns);
@@ -123,13 +150,15 @@ export function mount(root) {
     fill(chips);
     fill(untrained);
     const found = await suggest("use/suggestions", { model: model.id });
-    const chip = (text) => element("button", { type: "button", onclick: () => send((prompt.value = text)) }, text);
-    const prompts = found.prompts.length ? found.prompts : found.pretrained ? mode.suggestions : [];
+    /** @param {string} text */
+    const chip = (text) => element("button", { type: "button", onclick: () => typeAndSend(text) }, text);
+    const prompts = !found.prompts.length && found.pretrained ? mode.suggestions : found.prompts;
     fill(chips, prompts.length > 0 && element("small", {}, "Try"), prompts.map(chip));
     const train = element("a", { href: addressOf({ tab: "train", example: model.id }) }, "Train it: that takes a second.");
     fill(untrained, found.untrained && [`${model.name} has only its starting weights, so expect nonsense. `, train]);
   }
 
+  /** @param {Place} at @param {Model} facts */
   function show(at, facts) {
     if (location.hash === shownAt && facts.version === model.version) return;
     [model, shownAt] = [facts, location.hash];
@@ -137,7 +166,7 @@ export function mount(root) {
     modes.node.hidden = model.kind !== "chat";
     modes.press(mode.name);
     page.dataset.mode = mode.name;
-    fill(title, mode.title(model.name.split("/").at(-1)));
+    fill(title, mode.title(last(model.name.split("/"))));
     fill(lead, mode.lead);
     fill(main, mode.name === "chat" ? [result, problem, form] : [form, problem, result], command);
     prompt.placeholder = prompt.ariaLabel = mode.placeholder;

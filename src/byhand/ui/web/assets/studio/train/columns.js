@@ -6,25 +6,35 @@ const ROLES = { field: "text", source: "input", target: "output" };
 const roles = Object.keys(ROLES);
 
 // The roles, as settings of `train`.
+/** @param {Place} order */
 export function columnsOf({ field, source, target }) {
-  return source && target ? { columns: `${source},${target}` } : field ? { field } : {};
+  if (source && target) return { columns: `${source},${target}` };
+  return field ? { field } : {};
 }
 
+/** @param {ChangeSettings} change */
 export function mountColumns(change) {
   const [list, header] = [element("ul"), element("input", { type: "checkbox", name: "header", onchange: setHeader })];
   const headerLabel = element("label", {}, header, " The first row is a header");
   const node = element("details", { class: "columns" }, element("summary", {}, "Choose the columns"), list, headerLabel);
-  let [table, hasHeader, drawn] = [[], true, null];
+  /** @type {NonNullable<Preview["table"]>} */
+  let table = [];
+  let hasHeader = true;
+  let drawn = ""; // what the menus were made for
 
   // To name a cell of the first row is to tell the reader that the row is a header.
+  /** @param {boolean} isHeader */
   const titlesWith = (isHeader) => table.map(([name, cells]) => (isHeader && !hasHeader ? cells[0].trim() : name));
+  /** @param {boolean} isHeader */
   function keysWith(isHeader) {
     const titles = titlesWith(isHeader);
     return titles.some((title) => !title || title.includes(",")) ? titles.map((_, index) => `${index + 1}`) : titles;
   }
 
+  /** @param {number} index @param {string} role */
   function assign(index, role) {
     const [order, key] = [place(), keysWith(header.checked)[index]];
+    /** @param {string} other */
     const stays = (other) => order[other] !== key && (!role || (other === "field") === (role === "field"));
     const settings = Object.fromEntries(roles.map((other) => [other, other === role ? key : stays(other) && order[other]]));
     change({ ...settings, lines: settings.field && order.lines });
@@ -33,13 +43,14 @@ export function mountColumns(change) {
 
   function setHeader() {
     const [order, before, after] = [place(), keysWith(!header.checked), keysWith(header.checked)];
-    change({ header: header.checked && "true", ...Object.fromEntries(roles.map((role) => [role, after[before.indexOf(order[role])]])) });
+    change({ header: header.checked && "true", ...Object.fromEntries(roles.map((role) => [role, after[before.indexOf(order[role] ?? "")]])) });
     draw();
   }
 
+  /** @param {string} title @param {number} index */
   function line(title, index) {
     const options = Object.entries({ "": "", ...ROLES }).map(([value, text]) => element("option", { value }, text));
-    const menu = element("select", { "aria-label": `Use of column ${title}`, onchange: () => assign(index, menu.value) }, options);
+    const menu = element("select", { "aria-label": `Use of column ${title}`, onchange: ({ target }) => assign(index, target.value) }, options);
     const cells = table[index][1].slice(header.checked ? 1 : 0);
     return element("li", {}, element("bdi", {}, hasHeader || header.checked ? title : `Column ${title}`), element("small", { dir: "auto" }, cells.join(" · ")), menu);
   }
@@ -57,8 +68,9 @@ export function mountColumns(change) {
     });
   }
 
+  /** @param {Partial<Preview>} preview @param {boolean} isNeeded */
   function show(preview, isNeeded) {
-    [table, hasHeader] = [preview.table ?? [], preview.has_header];
+    [table, hasHeader] = [preview.table ?? [], preview.has_header ?? false];
     [node.hidden, headerLabel.hidden] = [!table.length, hasHeader];
     node.open = table.length > 0 && (node.open || isNeeded || roles.some((role) => place()[role]));
     draw();

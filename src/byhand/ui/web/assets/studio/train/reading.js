@@ -4,6 +4,7 @@ import { count } from "../../numbers.js";
 import { segments } from "../controls.js";
 import { mountColumns } from "./columns.js";
 
+/** @type {Record<string, string>} */
 const KINDS = {
   text: "The model will learn to continue this text.",
   lines: "The model will learn to make up more examples like these.",
@@ -17,7 +18,9 @@ const WAYS = { text: "Running text", lines: "One example a line", aligned: "Alig
 
 const ARITHMETIC = "Numbers are padded with zeros, and an answer has its units first, as it is worked out on paper.";
 
-function drawPlan({ plan, notes }, { task }) {
+/** @param {Plan} plan @param {string[]} notes @param {Place} order */
+function drawPlan(plan, notes, { task = "" }) {
+  /** @param {number} number @param {string} label */
   const stat = (number, label) => element("div", {}, element("b", {}, count(number)), element("small", {}, label));
   return [
     element("p", { class: "kind" }, KINDS[plan.architecture.causal ? plan.kind : "encoder"]),
@@ -28,7 +31,9 @@ function drawPlan({ plan, notes }, { task }) {
   ];
 }
 
+/** @param {ChangeSettings} change */
 export function mountReading(change) {
+  /** @type {string[]} */
   let files = [];
   const [message, found, columns] = [element("p"), element("div"), mountColumns(change)];
   const ways = segments("Read as", WAYS, (way) => change({ lines: way === "lines" && "true", aligned: way === "aligned" && "true" }));
@@ -36,11 +41,13 @@ export function mountReading(change) {
   const readAs = element("div", { class: "controls" }, ways.node, swap);
   const node = element("div", { class: "reading" }, message, columns.node, readAs, found);
 
+  /** @param {string} kind @param {string | null} [text] */
   function say(kind, text) {
     Object.assign(fill(message, text), { className: kind, hidden: !text, role: kind.includes("error") ? "alert" : "status" });
   }
 
   // Only a message: there is nothing to show yet.
+  /** @param {string} kind @param {string} text */
   function wait(kind, text) {
     say(kind, text);
     columns.show({}, false);
@@ -49,20 +56,23 @@ export function mountReading(change) {
   }
 
   // Returns whether the data is ready to train on.
+  /** @param {Partial<Preview>} preview @param {Place} order */
   function show(preview, order) {
     const { plan, problem, needs_columns } = preview;
     const half = Boolean(order.source) !== Boolean(order.target);
-    const isReady = Boolean(plan) && !half;
+    const isReady = plan ? !half : false;
     if (half) say("notice", `Now choose the ${order.source ? "output" : "input"}.`);
     else if (needs_columns) say("notice", "Which column should it learn? Choose one as the text. Or choose an input and an output, such as a sentence and its translation or its label.");
     else say("notice error", problem);
     columns.show(preview, !isReady);
     files = order.files?.split("/") ?? [];
-    readAs.hidden = !files.length || !preview.takes_time || half || !(order.aligned || order.lines || ["text", "lines"].includes(plan?.kind));
-    ways.press(order.aligned ? "aligned" : order.lines || plan?.kind === "lines" ? "lines" : "text");
-    ways.node.lastChild.hidden = files.length !== 2;
+    readAs.hidden = !files.length || !preview.takes_time || half || !(order.aligned || order.lines || ["text", "lines"].includes(plan?.kind ?? ""));
+    const isLines = order.lines || plan?.kind === "lines";
+    if (order.aligned) ways.press("aligned");
+    else ways.press(isLines ? "lines" : "text");
+    ways.node.lastElementChild?.toggleAttribute("hidden", files.length !== 2);
     swap.hidden = !order.aligned;
-    fill(found, isReady && drawPlan(preview, order));
+    fill(found, plan && isReady && drawPlan(plan, preview.notes ?? [], order));
     return isReady;
   }
 

@@ -9,14 +9,24 @@ import { drawState, isRunning } from "./runs.js";
 
 const POLL_EVERY = 300; // milliseconds
 
+/** @param {number} seconds */
 function duration(seconds) {
   const minutes = Math.round(seconds / 60);
-  return seconds < 100 ? `${Math.ceil(seconds)} s` : minutes < 100 ? `${minutes} min` : `${(minutes / 60).toFixed(1)} h`;
+  if (seconds < 100) return `${Math.ceil(seconds)} s`;
+  return minutes < 100 ? `${minutes} min` : `${(minutes / 60).toFixed(1)} h`;
 }
 
+/** @param {HTMLElement} root */
 export function mountRun(root) {
   const [watch, watchOther, askHoldings] = [latest(), latest(), latest()];
-  let name, run, report, other, timer;
+  let name = "";
+  let timer = 0;
+  /** @type {RunStatus | null} */
+  let status = null;
+  /** @type {Run | null} */
+  let report = null;
+  /** @type {Run | null} */
+  let other = null; // the report that it is compared with
 
   const [title, state, actions] = [element("h1"), element("span", { role: "status" }), element("div", { class: "controls" })];
   const [bar, pace, problem] = [element("progress", { max: 1, "aria-label": "Progress" }), element("p", { class: "pace" }), problemLine()];
@@ -27,16 +37,25 @@ export function mountRun(root) {
   const back = element("a", { href: "#train", class: "back" }, "← New run, and all runs");
   fill(root, back, element("header", {}, element("div", {}, title, state), actions), bar, pace, facts, problem, notes, pictures, command);
 
-  const attempt = (request) => request.catch((error) => void fill(problem, error.message));
+  /** @template T @param {Promise<T>} request */
+  const attempt = (request) =>
+    request.catch((error) => {
+      fill(problem, error.message);
+      return null;
+    });
 
+  /** @param {"train/stop" | "train/resume"} route */
   async function act(route) {
     fill(problem);
     if (await attempt(post(route, { name }))) poll();
   }
 
-  function drawActions() {
+  /** @param {RunStatus} run */
+  function drawActions(run) {
     const model = `run:${name}`;
+    /** @param {string} text @param {() => unknown} onclick */
     const button = (text, onclick, kind = "") => element("button", { class: kind, onclick }, text);
+    /** @param {string} text @param {string} tab */
     const link = (text, tab, kind = "") => element("a", { class: `button ${kind}`, href: addressOf({ tab, model }) }, text);
     const save = () => attempt(download("train/report", { names: other ? [name, other.name] : [name] }));
     const hadFocus = actions.contains(document.activeElement);
@@ -46,24 +65,28 @@ export function mountRun(root) {
       const resume = run.resumable && button("Resume", () => act("train/resume"), "primary");
       fill(actions, resume, report && [link("Try it", "use", resume ? "" : "primary"), link("Explore it", "explore"), button("Save the report", save), compare]);
     }
-    if (hadFocus) actions.firstChild?.focus();
+    const first = actions.firstChild;
+    if (hadFocus && first instanceof HTMLElement) first.focus();
   }
 
   // What changes only when the run starts, stops or ends.
-  function drawChange() {
+  /** @param {RunStatus} run */
+  function drawChange(run) {
     const running = isRunning(run.state);
     fill(state, drawState(run.state));
-    drawActions();
+    drawActions(run);
     bar.hidden = pace.hidden = !running;
-    const isSaved = !running && report;
+    const saved = running ? null : report;
     // Here there is a button in place of --resume.
-    fill(facts, isSaved && report.facts.filter((fact) => !fact.includes("--resume")).map((fact) => element("span", {}, `${fact} `)));
+    const shown = saved?.facts.filter((fact) => !fact.includes("--resume"));
+    fill(facts, shown?.map((fact) => element("span", {}, `${fact} `)));
     if (!running && !report && !run.error) fill(facts, "It was stopped before its first step, so there is nothing to keep.");
-    fill(command, isSaved && commandLine(run.command, "To repeat this run from a terminal"));
+    fill(command, saved && run.command && commandLine(run.command, "To repeat this run from a terminal"));
     if (run.error) fill(problem, run.error);
   }
 
-  function drawProgress() {
+  /** @param {RunStatus} run */
+  function drawProgress(run) {
     const now = run.pace;
     fill(notes, isRunning(run.state) && !now && run.notes.map((note) => element("p", { class: "hint" }, note)));
     if (!now) {
@@ -75,23 +98,33 @@ export function mountRun(root) {
     fill(pace, parts.map((part) => element("span", {}, part)), element("small", {}, "You can close this page: training goes on."));
   }
 
-  function drawPictures() {
+  /** @param {RunStatus} run */
+  function drawPictures(run) {
     pictures.hidden = !report;
     if (!report) return;
     const now = run.pace;
-    const expected = now && { step: now.steps, tokens: (now.tokens * now.steps) / now.step, seconds: now.seconds + now.seconds_left };
-    view.show([{ ...report, live: now && { expected, batches: run.curve, sample: run.sample } }, ...(other ? [other] : [])]);
+    let live = null;
+    if (now) {
+      const expected = { step: now.steps, tokens: (now.tokens * now.steps) / now.step, seconds: now.seconds + now.seconds_left };
+      live = { expected, batches: run.curve, sample: run.sample };
+    }
+    view.show([{ ...report, live }, ...(other ? [other] : [])]);
   }
 
   async function poll() {
     clearTimeout(timer);
-    const next = await attempt(watch("train/watch", { name, version: run?.version }));
-    if (!next) return void (bar.hidden = pace.hidden = true);
-    const changed = next.state !== run?.state || (!isRunning(next.state) && (next.version !== run.version || next.error !== run.error));
-    [run, report] = [next, next.report ?? (next.version ? report : null)];
-    if (changed) drawChange();
-    drawProgress();
-    drawPictures();
+    const run = await attempt(watch("train/watch", { name, version: status?.version }));
+    if (!run) {
+      bar.hidden = pace.hidden = true;
+      return;
+    }
+    const hasNews = run.version !== status?.version || run.error !== status?.error;
+    const changed = run.state !== status?.state || (!isRunning(run.state) && hasNews);
+    status = run;
+    report = run.report ?? (run.version ? report : null);
+    if (changed) drawChange(run);
+    drawProgress(run);
+    drawPictures(run);
     if (isRunning(run.state)) timer = setTimeout(poll, POLL_EVERY);
     else if (report) settle();
   }
@@ -109,10 +142,12 @@ export function mountRun(root) {
     compare.value = place().with ?? "";
   }
 
+  /** @param {string} [wanted] */
   async function showOther(wanted) {
     watchOther.cancel();
-    other = wanted && (await attempt(watchOther("train/watch", { name: wanted })))?.report;
-    if (run) drawPictures();
+    const found = wanted ? await attempt(watchOther("train/watch", { name: wanted })) : null;
+    other = found?.report ?? null;
+    if (status) drawPictures(status);
   }
 
   function compareWith() {
@@ -121,9 +156,11 @@ export function mountRun(root) {
   }
 
   return {
+    /** @param {Place} at */
     show(at) {
       if (at.run !== name) {
-        [name, run, report, other] = [at.run];
+        name = at.run ?? "";
+        status = report = other = null;
         for (const node of [state, actions, facts, notes, command, problem]) fill(node);
         pictures.hidden = bar.hidden = pace.hidden = compare.hidden = true;
       }

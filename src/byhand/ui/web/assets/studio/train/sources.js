@@ -1,10 +1,10 @@
 // The first step of a new run: a file, pasted text, a task or an example.
-import { element, fill } from "../../dom.js";
+import { element, fill, messageOf } from "../../dom.js";
 import { upload } from "../api.js";
 import { field, kept, problemLine, segments } from "../controls.js";
 
 const KINDS = { file: "A file", paste: "Paste text", task: "A task", example: "Examples" };
-// A title, a prompt and its answer, and the setting of its size.
+/** @type {Record<string, [title: string, prompt: string, answer: string, sizeSetting: string]>} */
 const TASKS = {
   addition: ["Add", "12+345=", "357", "digits"],
   subtraction: ["Subtract", "407-98=", "309", "digits"],
@@ -14,6 +14,7 @@ const TASKS = {
   sort: ["Sort", "3a1c2=", "123ac", "length"],
   copy: ["Copy", "echo=", "echo", "length"],
 };
+/** @type {Record<string, [label: string, usual: number]>} */
 const SIZES = { digits: ["Digits", 3], modulus: ["Modulus", 113], length: ["Length", 8] };
 const EXAMPLES = {
   shakespeare: ["Shakespeare", "A million characters of the plays. Downloads 1 MB."],
@@ -22,16 +23,20 @@ const EXAMPLES = {
   dog: ["dog", "The smallest translator, from English to German."],
 };
 
+/** @param {Place} order */
 export const sourceOf = (order) => order.files ?? order.task ?? order.example;
 
 // `choose(settings)` replaces the source, and `change(settings)` adjusts it.
+/** @param {{ choose: (source: Place) => void, change: ChangeSettings }} actions */
 export function mountSources({ choose, change }) {
+  /** @type {Pick<Holdings, "files" | "upload_limit">} */
   let holdings = { files: [], upload_limit: Infinity };
+  /** @type {Place} */
   let order = {};
   const problem = problemLine();
   const tabs = segments("What to train on", KINDS, open);
 
-  const input = element("input", { type: "file", multiple: "", onchange: () => take([...input.files]) });
+  const input = element("input", { type: "file", multiple: "", onchange: ({ target }) => take([...(target.files ?? [])]) });
   const invitation = element("b", {}, "Drop a file here, or choose one");
   const formats = element("small", {}, "A book, code, a list of names, or a table of sentence pairs: text, CSV, JSON, Excel.");
   const limit = element("small");
@@ -43,6 +48,7 @@ export function mountSources({ choose, change }) {
   text.value = kept.get("pasted") ?? "";
   read.disabled = !text.value.trim();
 
+  /** @param {string} key @param {string} value @param {...Child} content */
   const tile = (key, value, ...content) => element("button", { type: "button", class: "tile", name: key, value, onclick: () => choose({ [key]: value }) }, content);
   const tasks = Object.entries(TASKS).map(([name, [title, prompt, answer]]) => tile("task", name, element("b", {}, title), element("code", {}, prompt, element("em", {}, answer))));
   const examples = Object.entries(EXAMPLES).map(([name, [title, about]]) => tile("example", name, element("b", {}, title), element("small", {}, about)));
@@ -53,12 +59,13 @@ export function mountSources({ choose, change }) {
   const panes = {
     file: element("div", {}, drop, earlier),
     paste: element("div", {}, text, read),
-    task: element("div", {}, element("p", { class: "hint" }, "It trains on some examples, and is tested on others that it never saw."), element("div", { class: "tiles" }, tasks), element("div", { class: "fields" }, sizes)),
+    task: element("div", {}, element("p", { class: "hint" }, "It trains on some examples, and is tested on others that it never saw."), element("div", { class: "tiles" }, tasks), element("div", { class: "fields" }, sizes.map(({ node }) => node))),
     example: element("div", { class: "tiles wide" }, examples),
   };
   const node = element("div", { class: "sources" }, tabs.node, Object.values(panes), problem);
   open("file");
 
+  /** @param {string} kind */
   function open(kind) {
     tabs.press(kind);
     fill(problem);
@@ -72,9 +79,12 @@ export function mountSources({ choose, change }) {
 
   let turn = 0;
 
+  /** @param {File[]} files */
   async function take(files) {
     if (!files.length) return;
-    const [mine, before, names] = [++turn, sourceOf(order), []];
+    const mine = ++turn;
+    const before = sourceOf(order);
+    const names = [];
     fill(problem);
     try {
       for (const file of files) {
@@ -87,7 +97,7 @@ export function mountSources({ choose, change }) {
       holdings.files = [...new Set([...names, ...holdings.files])];
       if (mine === turn && sourceOf(order) === before) choose({ files: [...new Set(names)].join("/") });
     } catch (error) {
-      fill(problem, error.message);
+      fill(problem, messageOf(error));
     }
     input.value = "";
     fill(invitation, "Drop a file here, or choose one");
@@ -95,33 +105,38 @@ export function mountSources({ choose, change }) {
 
   function listFiles() {
     const chosen = order.files?.split("/") ?? [];
+    /** @param {string} name */
     const chip = (name) => element("button", { type: "button", value: name, "aria-pressed": `${chosen.includes(name)}`, onclick: () => choose({ files: name }) }, name);
     const names = [...new Set([...holdings.files.slice(0, 12), ...chosen])];
-    const focused = earlier.contains(document.activeElement) && document.activeElement.value;
+    const buttons = () => [...earlier.querySelectorAll("button")];
+    const focused = buttons().find((button) => button === document.activeElement)?.value;
     fill(earlier, names.length > 0 && element("small", {}, "In the workspace"), names.map(chip));
-    [...earlier.children].find(({ value }) => value === focused)?.focus();
+    buttons().find(({ value }) => value === focused)?.focus();
   }
 
   return {
     node,
     drop,
+    /** @param {File[]} files */
     take(files) {
       open("file");
       take(files);
     },
+    /** @param {Holdings} given */
     hold(given) {
       holdings = given;
       fill(limit, `Up to ${holdings.upload_limit / 1e6} MB. It stays on this computer.`);
       listFiles();
     },
+    /** @param {Place} given */
     show(given) {
       order = given;
-      const kind = order.task ? "task" : order.example ? "example" : null;
-      if (kind) open(kind);
-      for (const button of [...tasks, ...examples]) button.setAttribute("aria-pressed", order[button.name] === button.value);
-      for (const size of sizes) {
-        size.hidden = size.control.name !== TASKS[order.task]?.[3];
-        if (size.control !== document.activeElement) size.control.value = order[size.control.name] ?? "";
+      if (order.task) open("task");
+      else if (order.example) open("example");
+      for (const button of [...tasks, ...examples]) button.ariaPressed = String(order[button.name] === button.value);
+      for (const { node, control } of sizes) {
+        node.hidden = control.name !== TASKS[order.task ?? ""]?.[3];
+        if (control !== document.activeElement) control.value = order[control.name] ?? "";
       }
       listFiles();
     },

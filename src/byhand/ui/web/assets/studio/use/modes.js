@@ -1,7 +1,9 @@
 // What differs among the kinds of model. `request(text, settings, earlier turns)` is for the route.
 const SAMPLING = ["temperature", "top_k", "top_p", "min_p", "repetition_penalty", "max_tokens", "seed"];
-const replyOf = ({ items }) => items.map(({ choice }) => choice.text).join("");
+/** @param {Turn} turn */
+const replyOf = ({ items }) => items.map((item) => ("choice" in item ? item.choice.text : "")).join("");
 
+/** @type {Record<ModelKind, Mode>} */
 export const MODES = {
   text: {
     name: "text",

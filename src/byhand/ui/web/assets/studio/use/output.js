@@ -1,13 +1,15 @@
 // What the model wrote, as tokens that are shaded by their probability and can be chosen.
-import { element, hideTip, showTip } from "../../dom.js";
+import { element, hideTip, last, present, showTip } from "../../dom.js";
 import { percent, withMinus } from "../../numbers.js";
 import { drawBars } from "../../pictures.js";
 import { addressOf, place } from "../address.js";
 
 const RAREST = 0.001; // and anything less probable has the full shade
+/** @param {number} probability */
 const shade = (probability) => `--shade: ${Math.round(5 + 80 * Math.min(1, Math.log(probability) / Math.log(RAREST)))}%`;
 
-export const chosenOf = ({ candidates, id }) => candidates.find((candidate) => candidate.id === id);
+/** @param {Choice} choice */
+export const chosenOf = ({ candidates, id }) => present(candidates.find((candidate) => candidate.id === id));
 
 export function drawLegend() {
   const swatches = [1, 0.1, 0.01, RAREST].map((share) => element("span", { class: "shaded", style: shade(share) }, `${100 * share}%`));
@@ -15,21 +17,34 @@ export function drawLegend() {
 }
 
 // The tokens in `output` are one stop for Tab. The arrow keys move among them.
+/**
+ * @param {HTMLElement} output
+ * @param {(token: ShownToken | null, index: number | null) => void} onChoice
+ */
 export function mountTokens(output, onChoice) {
-  let [all, chosen] = [[], null];
+  /** @type {{ token: ShownToken, node: HTMLElement }[]} */
+  let all = [];
+  /** @type {HTMLElement | null} */
+  let chosen = null;
 
+  // With null, none is chosen.
+  /** @param {number | null} index */
   function choose(index, focus = false) {
     if (index !== null && !all[index]) return;
-    all[chosen]?.node.setAttribute("aria-pressed", "false");
-    if (index === null) all[chosen]?.node.focus({ preventScroll: true });
-    chosen = index;
-    onChoice(all[index] ?? null, index);
-    if (index === null) return;
-    all.forEach(({ node }, n) => (node.tabIndex = n === index ? 0 : -1));
-    all[index].node.setAttribute("aria-pressed", "true");
+    chosen?.setAttribute("aria-pressed", "false");
+    if (index === null) {
+      chosen?.focus({ preventScroll: true });
+      chosen = null;
+      onChoice(null, null);
+      return;
+    }
+    chosen = all[index].node;
+    onChoice(all[index].token, index);
+    for (const { node } of all) node.tabIndex = node === chosen ? 0 : -1;
+    chosen.setAttribute("aria-pressed", "true");
     if (!focus) return;
-    all[index].node.focus({ preventScroll: true });
-    all[index].node.scrollIntoView({ block: "nearest" });
+    chosen.focus({ preventScroll: true });
+    chosen.scrollIntoView({ block: "nearest" });
   }
 
   output.addEventListener("keydown", (event) => {
@@ -40,49 +55,86 @@ export function mountTokens(output, onChoice) {
     choose(to, true);
   });
 
+  /** @param {ShownToken} token */
   function add(token) {
     const { choice, labels, ends } = token;
-    const [index, { probability }, label] = [all.length, chosenOf(choice), labels[choice.id]];
+    const index = all.length;
+    const { probability } = chosenOf(choice);
+    const label = labels[choice.id];
+    /** @param {PointerEvent} event */
     const tip = (event) => event.pointerType === "mouse" && showTip(event, element("bdi", {}, label), ` ${percent(probability)}`);
     // An end token has no text, and nor has a token that is only the start of a character.
-    const kind = ends ? "end" : !choice.text ? "part" : choice.text.startsWith("\n") ? "break" : "";
+    let kind = "";
+    if (ends) kind = "end";
+    else if (!choice.text) kind = "part";
+    else if (choice.text.startsWith("\n")) kind = "break";
     const attributes = { class: `shaded ${kind}`, style: shade(probability), role: "button", tabindex: index ? -1 : 0, "aria-pressed": "false", "aria-label": `${label}, ${percent(probability)}` };
-    token.node = element("span", { ...attributes, "data-label": ends && label, onclick: () => (hideTip(), choose(index, true)), onpointerenter: tip }, choice.text);
-    all.push(token);
-    return token.node;
+    const onclick = () => {
+      hideTip();
+      choose(index, true);
+    };
+    const node = element("span", { ...attributes, "data-label": ends && label, onclick, onpointerenter: tip }, choice.text);
+    all.push({ token, node });
+    return node;
   }
 
   function clear() {
-    [all, chosen] = [[], null];
+    all = [];
+    chosen = null;
     output.replaceChildren();
   }
 
   return { add, choose, clear, count: () => all.length, isChosen: () => chosen !== null };
 }
 
-// Draws a turn's prompt. `add` then draws each item of the answer.
+// Draws a turn's prompt. It gives a function that draws each item of the answer.
+/**
+ * @param {HTMLElement} output @param {Turn} turn @param {Mode} mode @param {ChoosableTokens} tokens
+ * @returns {(item: Answer) => void}
+ */
 export function drawTurn(output, turn, mode, tokens) {
-  if (mode.name === "classifier") return { add: (labelled) => output.append(drawLabels(labelled)) };
-  if (mode.route !== "use/write") return { add: (sentence) => output.append(drawSentence(sentence, mode, tokens)) };
+  const drawToken = mode.route === "use/write" ? drawWritten(output, turn, mode, tokens) : null;
+  return (item) => {
+    if ("choice" in item) drawToken?.(item);
+    else if ("search" in item) output.append(drawSentence(item, mode, tokens));
+    else output.append(drawLabels(item));
+  };
+}
+
+/**
+ * @param {HTMLElement} output @param {Turn} turn @param {Mode} mode @param {ChoosableTokens} tokens
+ * @returns {(item: WrittenToken) => void}
+ */
+function drawWritten(output, turn, mode, tokens) {
   const written = element("p", { class: "written", dir: "auto" });
   if (mode.name === "chat") output.append(element("p", { class: "asked", dir: "auto" }, turn.text));
   else written.append(element("span", { class: "given" }, turn.text));
   output.append(written);
-  let [ids, text, made] = [[], turn.text, 0];
-  return {
-    add(item) {
-      const [before, position] = [text, ids.push(...item.prompt_ids)];
-      // After a prompt's last space, the first token's own space is that one.
-      const swapped = (other) => before + (item.prompt_ids.length && before.endsWith(" ") ? other.replace(/^ /, "") : other);
-      const inside = () => ({ ids: ids.slice(position - item.read, position).join(), position: item.read - 1 });
-      const upToHere = { ...turn.request, seed: turn.seed, max_tokens: ++made };
-      written.append(tokens.add({ ...item, upToHere, inside, swapped: mode.name === "text" && swapped }));
-      ids.push(item.choice.id);
-      text += item.choice.text;
-    },
+  /** @type {number[]} */
+  const ids = [];
+  let text = turn.text;
+  let made = 0;
+  return (item) => {
+    ids.push(...item.prompt_ids);
+    made++;
+    const before = text;
+    const position = ids.length;
+    // After a prompt's last space, the first token's own space is that one.
+    const hasSpace = item.prompt_ids.length > 0 && before.endsWith(" ");
+    /** @param {number} id */
+    function textWith(id) {
+      const other = item.texts[id];
+      return other ? before + (hasSpace ? other.replace(/^ /, "") : other) : null;
+    }
+    const inside = () => ({ ids: ids.slice(position - item.read, position).join(), position: item.read - 1 });
+    const upToHere = { ...turn.request, seed: turn.seed, max_tokens: made };
+    written.append(tokens.add({ ...item, upToHere, inside, textWith: mode.name === "text" ? textWith : undefined }));
+    ids.push(item.choice.id);
+    text += item.choice.text;
   };
 }
 
+/** @param {Labelled} labelled */
 function drawLabels({ text, found: { label, probabilities }, notes }) {
   const ranked = Object.entries(probabilities).sort(([, a], [, b]) => b - a);
   const inside = addressOf({ tab: "explore", model: place().model, text });
@@ -91,18 +143,20 @@ function drawLabels({ text, found: { label, probabilities }, notes }) {
     { class: "labels-found" },
     element("p", { class: "source", dir: "auto" }, text),
     element("p", { class: "answer" }, element("b", {}, label)),
-    drawBars(ranked.slice(0, 12).map(([token, chance]) => ({ token, chance }))),
+    drawBars(ranked.slice(0, 12).map(([token, chance], id) => ({ id, token, chance }))),
     notes.map((note) => element("p", { class: "hint" }, note)),
     element("a", { class: "button", href: inside }, "Explore these logits →"),
   );
 }
 
+/** @param {Sentence} sentence @param {Mode} mode @param {ChoosableTokens} tokens */
 function drawSentence({ search, labels, end, spelt, answer, right }, mode, tokens) {
   const { source, choices, beams, found } = search;
-  const whole = choices.at(-1).context;
+  const whole = last(choices).context;
   const nodes = choices.map((choice, n) => {
     const inside = () => ({ text: source, target: answer ?? found[0].text, ids: whole.join(), position: choice.context.length - 1 });
-    const beam = found.length > 1 && { partials: beams[n], best: choices.slice(0, n + 1).map(({ id }) => id).join(), end };
+    const best = choices.slice(0, n + 1).map(({ id }) => id).join();
+    const beam = found.length > 1 ? { partials: beams[n], best, end } : undefined;
     return tokens.add({ choice, labels, ends: choice.id === end, beam, inside });
   });
   if (mode.name === "task") {
@@ -116,6 +170,7 @@ function drawSentence({ search, labels, end, spelt, answer, right }, mode, token
       respelt && element("p", { class: "hint" }, respelt),
     );
   }
+  /** @param {Translation} translation */
   const row = ({ text, score, complete }) => element("tr", {}, element("td", { dir: "auto" }, text || element("small", {}, "(nothing)"), !complete && element("small", {}, " (cut off)")), element("td", {}, withMinus(score.toFixed(3))));
   const heads = element("tr", {}, element("th", {}, "All that the search found"), element("th", { title: "Log probability ÷ length to the power of the length penalty" }, "score"));
   return element(
