@@ -1,6 +1,7 @@
 // Small helpers for building pages.
 
-// A value that must be there. If it is not, that is a fault in the page, and no mistake of the user's.
+// A value that must be there.
+// If it is not, that is a fault in the page, and no mistake of the user's.
 /** @template T @param {T} value */
 export function present(value) {
   if (value === null || value === undefined) throw new TypeError("A value is missing.");
@@ -19,7 +20,8 @@ export const byId = (id) => present(document.getElementById(id));
 
 // The nearest element that matches, from where an event happened outward.
 /** @param {Event} event @param {string} selector */
-export const closest = ({ target }, selector) => (target instanceof Element ? target.closest(selector) : null);
+export const closest = ({ target }, selector) =>
+  target instanceof Element ? target.closest(selector) : null;
 
 // The values that are not null or undefined, for an address.
 /** @param {Changes} values */

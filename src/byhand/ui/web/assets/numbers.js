@@ -5,7 +5,8 @@ export const withMinus = (text) => text.replaceAll("-", "−");
 
 // The whole numbers from `start` up to `stop`, which is left out.
 /** @param {number} stop */
-export const range = (stop, start = 0) => Array.from({ length: Math.max(0, stop - start) }, (_, n) => start + n);
+export const range = (stop, start = 0) =>
+  Array.from({ length: Math.max(0, stop - start) }, (_, n) => start + n);
 
 /** @param {number} value @param {number} low @param {number} high */
 export const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
@@ -28,7 +29,9 @@ export function figure(value, digits = 4) {
   if (Number.isNaN(value)) return "NaN";
   if (!Number.isFinite(value)) return value < 0 ? "−∞" : "∞";
   const size = Math.abs(value);
-  const rounded = Number(size > 0 && size < 0.1 ? value.toPrecision(digits) : value.toFixed(digits));
+  const rounded = Number(
+    size > 0 && size < 0.1 ? value.toPrecision(digits) : value.toFixed(digits),
+  );
   return withMinus(size > 0 && size < 1e-4 ? rounded.toExponential() : String(rounded));
 }
 

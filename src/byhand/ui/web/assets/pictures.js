@@ -16,7 +16,8 @@ const VIOLET = [124, 92, 240];
 export function heatMap(rows, columns, colour) {
   const canvas = element("canvas", { class: "heat", width: columns, height: rows });
   const image = new ImageData(columns, rows);
-  for (let n = 0; n < rows * columns; n++) image.data.set(colour(Math.floor(n / columns), n % columns), 4 * n);
+  for (let n = 0; n < rows * columns; n++)
+    image.data.set(colour(Math.floor(n / columns), n % columns), 4 * n);
   present(canvas.getContext("2d")).putImageData(image, 0, 0);
   return canvas;
 }
@@ -27,7 +28,10 @@ function cellAt(canvas, { clientX, clientY }) {
   const box = canvas.getBoundingClientRect();
   /** @param {number} share @param {number} size */
   const index = (share, size) => clamp(Math.floor(share * size), 0, size - 1);
-  return [index((clientY - box.top) / box.height, canvas.height), index((clientX - box.left) / box.width, canvas.width)];
+  return [
+    index((clientY - box.top) / box.height, canvas.height),
+    index((clientX - box.left) / box.width, canvas.width),
+  ];
 }
 
 // A bar for each token, as long as its probability.
@@ -36,7 +40,11 @@ export function drawBars(bars, link = noLink) {
   return bars.map(({ id, token, chance, right }) =>
     element(
       "a",
-      { class: right ? "chance right" : "chance", title: right && "The token that really follows", href: link(id) },
+      {
+        class: right ? "chance right" : "chance",
+        title: right && "The token that really follows",
+        href: link(id),
+      },
       element("bdi", {}, token),
       element("span", {}, element("i", { style: `width: ${100 * chance}%` })),
       percent(chance) + (right ? " ✓" : ""),
@@ -49,7 +57,9 @@ export function drawBars(bars, link = noLink) {
  */
 export function drawNextTokens(positions, first, onChoice) {
   const bars = element("div");
-  const buttons = positions.map(({ token }, row) => element("button", { class: "token", onclick: () => choose(row) }, token));
+  const buttons = positions.map(({ token }, row) =>
+    element("button", { class: "token", onclick: () => choose(row) }, token),
+  );
   /** @param {number} row */
   function choose(row) {
     onChoice(row);
@@ -71,21 +81,40 @@ export function drawHead(title, rows, columns, share, link = noLink) {
   const size = labelled ? clamp(Math.floor(130 / longest), 13, 24) : 150 / longest;
   // With many tokens nearly all weights are small, so their square root is shown.
   const power = longest <= 8 ? 1 : 0.5;
-  const canvas = heatMap(rows.length, columns.length, (row, column) => [...VIOLET, 255 * share(row, column) ** power]);
+  const canvas = heatMap(rows.length, columns.length, (row, column) => [
+    ...VIOLET,
+    255 * share(row, column) ** power,
+  ]);
   canvas.style.cssText = `width: ${size * columns.length}px; height: ${size * rows.length}px`;
   /** @param {string[]} tokens @param {string} kind */
-  const labels = (tokens, kind) => element("div", { class: kind }, labelled && tokens.map((token) => element("bdi", {}, token)));
-  const head = element("a", { class: "head", href: link() }, element("span"), element("b", {}, title), labels(rows, "labels"), canvas, element("span"), labels(columns, "labels across"));
+  const labels = (tokens, kind) =>
+    element("div", { class: kind }, labelled && tokens.map((token) => element("bdi", {}, token)));
+  const head = element(
+    "a",
+    { class: "head", href: link() },
+    element("span"),
+    element("b", {}, title),
+    labels(rows, "labels"),
+    canvas,
+    element("span"),
+    labels(columns, "labels across"),
+  );
   /** @param {MouseEvent} event */
   function point(event) {
     const [row, column] = cellAt(canvas, event);
-    showTip(event, element("bdi", {}, rows[row]), ` gives ${Math.round(100 * share(row, column))}% of its attention to `, element("bdi", {}, columns[column]));
+    showTip(
+      event,
+      element("bdi", {}, rows[row]),
+      ` gives ${Math.round(100 * share(row, column))}% of its attention to `,
+      element("bdi", {}, columns[column]),
+    );
     if (link()) head.href = present(link([row, column]));
   }
   canvas.addEventListener("pointermove", point);
   canvas.addEventListener("pointerdown", point);
   canvas.addEventListener("click", point);
-  if (link()) canvas.addEventListener("pointerleave", () => setTimeout(() => (head.href = present(link()))));
+  if (link())
+    canvas.addEventListener("pointerleave", () => setTimeout(() => (head.href = present(link()))));
   return head;
 }
 
@@ -96,7 +125,12 @@ export function drawAttention(layers) {
   function drawLayer({ title, rows, columns, heads }) {
     const drawn = heads.map((shades, number) => {
       const bytes = atob(shades);
-      return drawHead(`head ${number}`, rows, columns, (row, column) => bytes.charCodeAt(row * columns.length + column) / 255);
+      return drawHead(
+        `head ${number}`,
+        rows,
+        columns,
+        (row, column) => bytes.charCodeAt(row * columns.length + column) / 255,
+      );
     });
     return element("div", {}, element("h4", {}, title), element("div", { class: "heads" }, drawn));
   }
@@ -123,14 +157,29 @@ export function drawEmbeddings({ tokens, kept }, title, link = noLink) {
   const plot = svg("svg", { viewBox: "0 0 420 254" });
   for (const token of tokens) {
     const point = svg("a", { tabindex: -1, class: token.read ? "read" : "", href: link(token.id) });
-    point.append(svg("title", {}, token.token), svg("circle", { cx: x(token), cy: y(token), r: token.read ? 3.5 : 2 }));
+    point.append(
+      svg("title", {}, token.token),
+      svg("circle", { cx: x(token), cy: y(token), r: token.read ? 3.5 : 2 }),
+    );
     const half = 3.7 * token.token.length + 2;
-    if (!taken.some(([left, top, room]) => Math.abs(left - x(token)) < room + half && Math.abs(top - y(token)) < 14)) {
+    if (
+      !taken.some(
+        ([left, top, room]) =>
+          Math.abs(left - x(token)) < room + half && Math.abs(top - y(token)) < 14,
+      )
+    ) {
       taken.push([x(token), y(token), half]);
-      point.append(svg("text", { x: x(token), y: y(token) - 6, "text-anchor": "middle" }, token.token));
+      point.append(
+        svg("text", { x: x(token), y: y(token) - 6, "text-anchor": "middle" }, token.token),
+      );
     }
     plot.prepend(point);
   }
   const about = `Seen along the two directions that hold most of their spread (${Math.round(100 * kept)}%). This text's tokens are in colour.`;
-  return element("figure", { class: "embeddings" }, element("figcaption", {}, element("h3", {}, title), about), plot);
+  return element(
+    "figure",
+    { class: "embeddings" },
+    element("figcaption", {}, element("h3", {}, title), about),
+    plot,
+  );
 }

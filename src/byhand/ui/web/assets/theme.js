@@ -13,7 +13,9 @@ export const storage = (() => {
 
 if (storage?.byhandTheme) root.theme = storage.byhandTheme;
 byId("theme").addEventListener("click", () => {
-  const dark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = root.theme
+    ? root.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   root.theme = dark ? "light" : "dark";
   storage?.setItem("byhandTheme", root.theme);
 });

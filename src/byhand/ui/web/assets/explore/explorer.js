@@ -9,11 +9,17 @@ import { layerAddress, layerTitle, locate } from "./places.js";
 import { Poke } from "./poke.js";
 import { shortName } from "./scene.js";
 import { searchBox } from "./search.js";
-import { walkthroughView } from "./walkthrough.js";
 import { neighbourOf, stepView } from "./step.js";
 import { Tour } from "./tour.js";
+import { walkthroughView } from "./walkthrough.js";
 
-const VIEWS = { model: modelView, layer: layerView, part: partView, step: stepView, missing: missingView };
+const VIEWS = {
+  model: modelView,
+  layer: layerView,
+  part: partView,
+  step: stepView,
+  missing: missingView,
+};
 
 export class Explorer {
   /** @type {Scene | null} */
@@ -40,21 +46,48 @@ export class Explorer {
     this.tour = new Tour(this);
     this.trail = element("nav", { class: "trail", "aria-label": "Where you are" });
     this.phases = element("nav", { class: "tabs phases", "aria-label": "Pass" });
-    this.walkthrough = element("a", { class: "button quiet", title: "Every step here, with a cell of each worked out, for reading or printing" });
+    this.walkthrough = element("a", {
+      class: "button quiet",
+      title: "Every step here, with a cell of each worked out, for reading or printing",
+    });
     this.search = searchBox(this);
     this.error = element("p", { class: "notice error", role: "alert" });
     this.remarks = element("div", { class: "remarks" });
     this.view = element("div", { class: "view", tabindex: -1 });
-    this.tools = element("div", { class: "tools", hidden: "" }, this.trail, element("div", { class: "controls" }, this.phases, this.walkthrough, this.search, this.poke.button, this.tour.button));
+    this.tools = element(
+      "div",
+      { class: "tools", hidden: "" },
+      this.trail,
+      element(
+        "div",
+        { class: "controls" },
+        this.phases,
+        this.walkthrough,
+        this.search,
+        this.poke.button,
+        this.tour.button,
+      ),
+    );
     root.classList.add("explore");
-    fill(root, host.heading, this.error, this.remarks, this.tools, this.poke.node, this.view, this.tour.node);
+    fill(
+      root,
+      host.heading,
+      this.error,
+      this.remarks,
+      this.tools,
+      this.poke.node,
+      this.view,
+      this.tour.node,
+    );
     router.onChange = (how) => this.refresh(how);
     this.listen();
   }
 
   // Nothing is drawn until a scene has been opened, so the views can count on one.
   /** @returns {Scene} */
-  get scene() { return present(this.opened); }
+  get scene() {
+    return present(this.opened);
+  }
 
   get position() {
     const size = this.scene.tokens?.size ?? 1;
@@ -62,10 +95,14 @@ export class Explorer {
     if (Number.isInteger(wanted) && wanted >= 0 && wanted < size) return wanted;
     const { asking } = this.scene.data;
     // A translator's first row has only itself to look at, which teaches little.
-    return asking === 0 && this.scene.steps.has("encoder.tokens") ? Math.min(1, size - 1) : (asking + size) % size;
+    return asking === 0 && this.scene.steps.has("encoder.tokens")
+      ? Math.min(1, size - 1)
+      : (asking + size) % size;
   }
 
-  get showsChange() { return this.wantsChange && Boolean(this.scene.changes); }
+  get showsChange() {
+    return this.wantsChange && Boolean(this.scene.changes);
+  }
 
   // Whether a step of the backward pass or the update is here, or can be fetched.
   /** @param {string} name */
@@ -117,13 +154,21 @@ export class Explorer {
     const { view, arrival } = this;
     const focused = view.contains(document.activeElement) ? document.activeElement : null;
     const key = focus ?? (focused && (focused.getAttribute("data-key") ?? "cell"));
-    const scrolls = new Map([...view.querySelectorAll("[data-scroll]")].map((node) => [node.getAttribute("data-scroll"), { left: node.scrollLeft, top: node.scrollTop }]));
+    const scrolls = new Map(
+      [...view.querySelectorAll("[data-scroll]")].map((node) => [
+        node.getAttribute("data-scroll"),
+        { left: node.scrollLeft, top: node.scrollTop },
+      ]),
+    );
     this.arrival = null;
     this.error.textContent = "";
     view.inert = false;
     hideTip();
     fill(view, content);
-    fill(this.remarks, this.host.remarks(this.scene, this).map((remark) => element("p", {}, remark)));
+    fill(
+      this.remarks,
+      this.host.remarks(this.scene, this).map((remark) => element("p", {}, remark)),
+    );
     this.drawTools();
     this.poke.draw();
     for (const node of view.querySelectorAll("[data-scroll]")) {
@@ -147,7 +192,8 @@ export class Explorer {
     if (scroll !== null) scrollTo(0, scroll);
     else if (top < 0) scrollBy(0, top);
     const isTyping = this.host.heading.contains(document.activeElement);
-    if (!isTyping && (this.hasArrived || this.where.cell)) (cell ?? this.view).focus({ preventScroll: true });
+    if (!isTyping && (this.hasArrived || this.where.cell))
+      (cell ?? this.view).focus({ preventScroll: true });
     if (this.where.cell) cell?.scrollIntoView({ block: "nearest", inline: "nearest" });
     this.hasArrived = true;
   }
@@ -181,7 +227,10 @@ export class Explorer {
     slot.answer = answer;
     slot.node.ariaBusy = "true";
     if (answer instanceof Promise) {
-      answer.then((found) => settle(() => draw(found)), (error) => settle(() => element("p", { class: "notice" }, error.message)));
+      answer.then(
+        (found) => settle(() => draw(found)),
+        (error) => settle(() => element("p", { class: "notice" }, error.message)),
+      );
     } else settle(() => draw(answer));
     return slot.node;
   }
@@ -206,7 +255,14 @@ export class Explorer {
   /** @param {Changes} changes */
   type(changes) {
     const at = this.router.place.at?.split("@")[0]; // another text has other cells
-    return this.amend({ ...this.host.typed?.(), ...changes, at, ids: null, position: null, token: null });
+    return this.amend({
+      ...this.host.typed?.(),
+      ...changes,
+      at,
+      ids: null,
+      position: null,
+      token: null,
+    });
   }
 
   changeSwitch() {
@@ -216,7 +272,11 @@ export class Explorer {
         this.wantsChange = wanted;
         this.refresh();
       };
-      return element("button", { "aria-pressed": String(this.wantsChange === wanted), "data-key": text, onclick }, text);
+      return element(
+        "button",
+        { "aria-pressed": String(this.wantsChange === wanted), "data-key": text, onclick },
+        text,
+      );
     };
     return element("span", { class: "tabs" }, choice("Values", false), choice("Change", true));
   }
@@ -227,14 +287,18 @@ export class Explorer {
     const { level, phase, stack, layer, section, step, cell } = this.where;
     const isInLayer = layer !== null && layer !== undefined && phase !== "update";
     const isBackward = phase === "grad" && level !== "missing" && !scene.data.lesson;
-    const crumbs = [[scene.data.lesson ? "The lesson" : "Whole model", link(isBackward ? "backward" : "")]];
+    const crumbs = [
+      [scene.data.lesson ? "The lesson" : "Whole model", link(isBackward ? "backward" : "")],
+    ];
     if (isInLayer) {
       const isOneStack = scene.parts.every((part) => part.section.stack === stack);
       const title = isOneStack ? `Layer ${layer}` : layerTitle(this.where);
       crumbs.push([title, link(layerAddress(this.where, phase))]);
     }
     if (section) {
-      const title = isInLayer ? titleOf(section) : section.title.replace(/^Backward: (.)/, (_, first) => first.toUpperCase());
+      const title = isInLayer
+        ? titleOf(section)
+        : section.title.replace(/^Backward: (.)/, (_, first) => first.toUpperCase());
       crumbs.push([title, link(`part-${section.name}`, { head: step?.head })]);
     }
     if (step) {
@@ -249,36 +313,59 @@ export class Explorer {
     const { where, link, scene, breadcrumbs } = this;
     const { place } = this.router;
     this.tools.hidden = false;
-    fill(this.trail, breadcrumbs.map(([title, href], n) => element("a", { href, "aria-current": n === breadcrumbs.length - 1 && "location" }, title)));
+    fill(
+      this.trail,
+      breadcrumbs.map(([title, href], n) =>
+        element("a", { href, "aria-current": n === breadcrumbs.length - 1 && "location" }, title),
+      ),
+    );
     if (breadcrumbs.length > 2) this.trail.scrollLeft = this.trail.scrollWidth;
     // Each pass opens at the same layer or sublayer, as far as it has one.
     const scope = where.phase !== "update" && where.section?.name.replace(/^grad\./, "");
     /** @param {Phase} phase */
     const counterpart = (phase) => {
       const prefix = phase === "grad" ? "grad." : "";
-      if (scope && (scene.sections.has(prefix + scope) || !scene.sections.has("grad.output"))) return `part-${prefix}${scope}`;
+      if (scope && (scene.sections.has(prefix + scope) || !scene.sections.has("grad.output")))
+        return `part-${prefix}${scope}`;
       if (where.level === "layer") return layerAddress(where, phase);
       return phase === "grad" ? "backward" : "";
     };
     /** @param {string} title @param {Phase} phase @param {string} at */
-    const tab = (title, phase, at) => element("a", { href: link(at), "aria-current": where.phase === phase && "true" }, title);
-    fill(this.phases, tab("Forward", "forward", counterpart("forward")), tab("Backward", "grad", counterpart("grad")), tab("Update", "update", "part-update"));
+    const tab = (title, phase, at) =>
+      element("a", { href: link(at), "aria-current": where.phase === phase && "true" }, title);
+    fill(
+      this.phases,
+      tab("Forward", "forward", counterpart("forward")),
+      tab("Backward", "grad", counterpart("grad")),
+      tab("Update", "update", "part-update"),
+    );
     this.phases.hidden = !this.canReach("grad.logits") || Boolean(scene.data.lesson);
     this.walkthrough.textContent = place.walkthrough ? "Close walkthrough" : "Walkthrough";
-    this.walkthrough.href = link(place.at, { walkthrough: place.walkthrough ? null : 1, head: place.walkthrough ? place.head : null });
+    this.walkthrough.href = link(place.at, {
+      walkthrough: place.walkthrough ? null : 1,
+      head: place.walkthrough ? place.head : null,
+    });
     this.walkthrough.hidden = Boolean(scene.data.lesson) || where.level === "missing";
   }
 
   listen() {
     this.root.addEventListener("click", (event) => {
       const link = closest(event, "a[href]");
-      if (!link || link.hasAttribute("data-leaves") || event.ctrlKey || event.metaKey || event.shiftKey) return;
+      if (
+        !link ||
+        link.hasAttribute("data-leaves") ||
+        event.ctrlKey ||
+        event.metaKey ||
+        event.shiftKey
+      )
+        return;
       event.preventDefault();
       this.router.follow(present(link.getAttribute("href")));
     });
     document.addEventListener("keydown", (event) => this.onKey(event));
     new ResizeObserver(() => {
-      const drawsToFit = ["model", "layer"].includes(this.where.level) && !this.router.place.walkthrough;
+      const drawsToFit =
+        ["model", "layer"].includes(this.where.level) && !this.router.place.walkthrough;
       const isResized = this.view.clientWidth && Math.abs(this.view.clientWidth - this.width) > 1;
       if (this.opened && drawsToFit && isResized) requestAnimationFrame(() => this.refresh());
     }).observe(this.view);
@@ -291,7 +378,9 @@ export class Explorer {
     const { scene, where, router, poke } = this;
     /** @param {number} offset */
     const go = (offset) => {
-      const step = where.step ? neighbourOf(scene, where.step, offset) : (where.section?.steps ?? scene.walk()).find((each) => scene.has(each));
+      const step = where.step
+        ? neighbourOf(scene, where.step, offset)
+        : (where.section?.steps ?? scene.walk()).find((each) => scene.has(each));
       if (step) router.follow(this.link(step.name));
     };
     const up = () => {
@@ -301,7 +390,12 @@ export class Explorer {
     /** @type {Record<string, () => unknown>} */
     const commands = { z: () => poke.undo(), Z: () => poke.redo() };
     /** @type {Record<string, () => unknown>} */
-    const keys = { n: () => go(1), p: () => go(-1), "/": () => this.search.querySelector("input")?.focus(), Escape: () => (router.place.tour ? this.amend({ tour: null }) : up()) };
+    const keys = {
+      n: () => go(1),
+      p: () => go(-1),
+      "/": () => this.search.querySelector("input")?.focus(),
+      Escape: () => (router.place.tour ? this.amend({ tour: null }) : up()),
+    };
     const act = (event.ctrlKey || event.metaKey ? commands : keys)[event.key];
     if (!act) return;
     event.preventDefault();
@@ -311,6 +405,16 @@ export class Explorer {
 
 /** @param {Explorer} explorer */
 function missingView({ router, link, scene, where }) {
-  const why = where.phase !== "forward" && !scene.sections.has("grad.output") ? " This page has no backward pass: save one with --backward." : "";
-  return element("p", { class: "notice", role: "alert" }, "There is no ", element("code", {}, router.place.at), ` here.${why} `, element("a", { href: link("") }, "See the whole model."));
+  const why =
+    where.phase !== "forward" && !scene.sections.has("grad.output")
+      ? " This page has no backward pass: save one with --backward."
+      : "";
+  return element(
+    "p",
+    { class: "notice", role: "alert" },
+    "There is no ",
+    element("code", {}, router.place.at),
+    ` here.${why} `,
+    element("a", { href: link("") }, "See the whole model."),
+  );
 }

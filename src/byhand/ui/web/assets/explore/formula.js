@@ -20,7 +20,8 @@ export function valuesOf(array) {
 export function at(array, index) {
   const { shape } = array;
   let flat = 0;
-  for (let axis = 0; axis < shape.length; axis++) flat = flat * shape[axis] + (shape[axis] > 1 ? index[axis] : 0);
+  for (let axis = 0; axis < shape.length; axis++)
+    flat = flat * shape[axis] + (shape[axis] > 1 ? index[axis] : 0);
   return valuesOf(array)[flat];
 }
 
@@ -64,7 +65,8 @@ export const FOLDS = {
  * @param {(name: string, row: number, column: number) => number} read @returns {number}
  */
 export function evaluate(formula, index, read) {
-  if ("step" in formula) return read(formula.step, at(formula.rows, index), at(formula.columns, index));
+  if ("step" in formula)
+    return read(formula.step, at(formula.rows, index), at(formula.columns, index));
   if ("number" in formula) return at(formula.number, index);
   if ("which" in formula) return evaluate(formula.operands[at(formula.which, index)], index, read);
   if ("apply" in formula) {

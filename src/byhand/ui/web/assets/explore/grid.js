@@ -7,7 +7,16 @@ const PAGE = { rows: 64, columns: 32 };
 /** @type {AxisName[]} */
 const AXES = ["rows", "columns"];
 /** @type {Record<string, [rows: number, columns: number]>} */
-const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1], PageUp: [-16, 0], PageDown: [16, 0], Home: [0, -Infinity], End: [0, Infinity] };
+const MOVES = {
+  ArrowUp: [-1, 0],
+  ArrowDown: [1, 0],
+  ArrowLeft: [0, -1],
+  ArrowRight: [0, 1],
+  PageUp: [-16, 0],
+  PageDown: [16, 0],
+  Home: [0, -Infinity],
+  End: [0, Infinity],
+};
 
 // A cell with another row, if `n` is 0, or another column.
 /** @param {Cell} cell @param {number} n @param {number} index @returns {Cell} */
@@ -18,7 +27,8 @@ export class Grid {
   current = [0, 0];
   turn = 0;
 
-  // `hold(cell)` is called when one is clicked or reached by key, and `point(cell)` when one is pointed at.
+  // `hold(cell)` is called when one is clicked or reached by key, and `point(cell)` when one is
+  // pointed at.
   /**
    * @param {Explorer} explorer @param {Step} step @param {(cell: Cell) => unknown} hold
    * @param {(cell: Cell) => unknown} point
@@ -44,13 +54,26 @@ export class Grid {
   async turnTo(cell) {
     const turn = ++this.turn;
     if (cellIn(this.table, ...cell)) return true;
-    const firsts = AXES.map((axis, n) => PAGE[axis] * Math.floor(this.indices[n].indexOf(cell[n]) / PAGE[axis]));
-    const [rows, columns] = AXES.map((axis, n) => this.indices[n].slice(firsts[n], firsts[n] + PAGE[axis]));
+    const firsts = AXES.map(
+      (axis, n) => PAGE[axis] * Math.floor(this.indices[n].indexOf(cell[n]) / PAGE[axis]),
+    );
+    const [rows, columns] = AXES.map((axis, n) =>
+      this.indices[n].slice(firsts[n], firsts[n] + PAGE[axis]),
+    );
     const block = await this.scene.block(this.step, rows, columns);
     if (turn !== this.turn) return false;
     this.block = block;
-    fill(this.table, drawBlock(this.scene, this.step, block, this.explorer.showsChange && Boolean(block.before)));
-    fill(this.pagers, AXES.map((axis, n) => this.indices[n].length > PAGE[axis] && this.pager(axis, n, firsts[n], block[axis])));
+    fill(
+      this.table,
+      drawBlock(this.scene, this.step, block, this.explorer.showsChange && Boolean(block.before)),
+    );
+    fill(
+      this.pagers,
+      AXES.map(
+        (axis, n) =>
+          this.indices[n].length > PAGE[axis] && this.pager(axis, n, firsts[n], block[axis]),
+      ),
+    );
     return true;
   }
 
@@ -78,11 +101,15 @@ export class Grid {
     const corner = present(frame.querySelector("thead td")).getBoundingClientRect();
     /** @param {number} start @param {number} end @param {number} low @param {number} high */
     function distance(start, end, low, high) {
-      if (start > high + 8 || end < low - 8) return (start + end - low - high) / 2; // far away: bring it to the middle
+      // Far away: bring it to the middle.
+      if (start > high + 8 || end < low - 8) return (start + end - low - high) / 2;
       if (start < low) return start - low - 4;
       return end > high ? end - high + 4 : 0;
     }
-    frame.scrollBy(distance(inner.left, inner.right, corner.right, outer.left + frame.clientWidth), distance(inner.top, inner.bottom, corner.bottom, outer.top + frame.clientHeight));
+    frame.scrollBy(
+      distance(inner.left, inner.right, corner.right, outer.left + frame.clientWidth),
+      distance(inner.top, inner.bottom, corner.bottom, outer.top + frame.clientHeight),
+    );
   }
 
   /** @param {Cell} cell @param {number} n @param {number} by */
@@ -105,8 +132,25 @@ export class Grid {
     const word = axis === "rows" ? "row" : "column";
     const whole = this.step[axis];
     /** @param {number} by @param {string} sign @param {boolean} isEnd */
-    const turn = (by, sign, isEnd) => element("button", { type: "button", class: "quiet", "aria-label": `${by < 0 ? "Earlier" : "Later"} ${axis}`, disabled: isEnd && "", onclick: () => this.hold(this.moved(this.current, n, by)) }, sign);
-    const input = element("input", { size: 13, "aria-label": `Go to a ${word}`, placeholder: whole.tokens ? "number or token" : `go to ${word}`, autocapitalize: "off", enterkeyhint: "go" });
+    const turn = (by, sign, isEnd) =>
+      element(
+        "button",
+        {
+          type: "button",
+          class: "quiet",
+          "aria-label": `${by < 0 ? "Earlier" : "Later"} ${axis}`,
+          disabled: isEnd && "",
+          onclick: () => this.hold(this.moved(this.current, n, by)),
+        },
+        sign,
+      );
+    const input = element("input", {
+      size: 13,
+      "aria-label": `Go to a ${word}`,
+      placeholder: whole.tokens ? "number or token" : `go to ${word}`,
+      autocapitalize: "off",
+      enterkeyhint: "go",
+    });
     const refusal = element("small", { role: "alert" });
     /** @param {Event} event */
     const onsubmit = async (event) => {
@@ -115,10 +159,19 @@ export class Grid {
       let index = null;
       if (/^\d+$/.test(wanted)) index = Number(wanted) - 1;
       else if (whole.tokens) index = await this.scene.find(this.step, axis, wanted);
-      if (index !== null && this.indices[n].includes(index)) this.hold(withIndex(this.current, n, index));
+      if (index !== null && this.indices[n].includes(index))
+        this.hold(withIndex(this.current, n, index));
       else refusal.textContent = `There is no ${word} “${wanted}” here.`;
     };
     const extent = `${axis} ${count(shown[0] + 1)}–${count(last(shown) + 1)} of ${count(whole.size)}`;
-    return element("form", { onsubmit }, turn(-PAGE[axis], "‹", first === 0), element("small", {}, extent), turn(PAGE[axis], "›", first + PAGE[axis] >= this.indices[n].length), input, refusal);
+    return element(
+      "form",
+      { onsubmit },
+      turn(-PAGE[axis], "‹", first === 0),
+      element("small", {}, extent),
+      turn(PAGE[axis], "›", first + PAGE[axis] >= this.indices[n].length),
+      input,
+      refusal,
+    );
   }
 }

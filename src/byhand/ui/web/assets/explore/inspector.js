@@ -16,7 +16,10 @@ export class Inspector {
     this.scene = explorer.scene;
     this.step = step;
     this.turn = 0;
-    this.node = element("aside", { class: "inspector card", "aria-label": "The cell's arithmetic" });
+    this.node = element("aside", {
+      class: "inspector card",
+      "aria-label": "The cell's arithmetic",
+    });
     this.operands = element("div", { class: "operands" });
   }
 
@@ -27,7 +30,11 @@ export class Inspector {
     const cell = await scene.cell(step, ...place, most ?? undefined);
     if (turn !== this.turn) return;
     const working = new Working(scene, explorer.link, cell, most);
-    const more = working.leftOut > 0 && cell.hasAllTerms && !most && element("button", { onclick: () => this.show(place, isHeld, MORE_TERMS) }, "Show more terms");
+    const more =
+      working.leftOut > 0 &&
+      cell.hasAllTerms &&
+      !most &&
+      element("button", { onclick: () => this.show(place, isHeld, MORE_TERMS) }, "Show more terms");
     const { value, before = value } = cell;
     const isMoved = Math.abs(value - before) > 1e-12;
     this.node.dataset.cell = cellAddress(step.name, ...place);
@@ -35,10 +42,22 @@ export class Inspector {
       this.node,
       element("h3", {}, placeOf(step, ...place).replace("row", "Row")),
       !isHeld && element("p", { class: "hint" }, "An example. Choose any cell to hold it here."),
-      step.isGiven && element("p", { class: "hint" }, step.kind === "parameter" ? "A weight: it is learned, not computed." : "This number is given, not computed."),
+      step.isGiven &&
+        element(
+          "p",
+          { class: "hint" },
+          step.kind === "parameter"
+            ? "A weight: it is learned, not computed."
+            : "This number is given, not computed.",
+        ),
       working.node,
       more,
-      isMoved && element("p", { class: "moved" }, `Before your edits: ${figure(before)} (${signed(value - before)})`),
+      isMoved &&
+        element(
+          "p",
+          { class: "moved" },
+          `Before your edits: ${figure(before)} (${signed(value - before)})`,
+        ),
       cell.chain && drawChain(cell.chain),
       explorer.poke.weightEditor(step, place, cell.value),
       element("nav", { class: "onward", "aria-label": "Onward" }, this.onward(place)),
@@ -58,25 +77,46 @@ export class Inspector {
     const { scene, explorer } = this;
     const { name, kind } = this.step;
     const subject = name.replace(/^(grad|update|after)\./, "").split(".via.")[0];
-    const [phase, isWeight] = [this.step.section.phase, scene.steps.get(subject)?.kind === "parameter"];
+    const phase = this.step.section.phase;
+    const isWeight = scene.steps.get(subject)?.kind === "parameter";
     // A link to a step that is here or, if `isCertain` that it exists, can be fetched.
     /** @param {string} target @param {string} text */
     const to = (target, text, isCertain = false, at = cellAddress(target, ...place)) =>
-      (scene.steps.has(target) || (isCertain && explorer.canReach(target))) && element("a", { href: explorer.link(at) }, text);
+      (scene.steps.has(target) || (isCertain && explorer.canReach(target))) &&
+      element("a", { href: explorer.link(at) }, text);
     return [
-      phase !== "forward" && to(subject, phase === "grad" ? "‹ The number itself" : "‹ Before the update"),
-      kind.startsWith("cross_entropy") && phase === "forward" && to("grad.logits", "Backward: the first gradient ›", true, name === "probabilities" ? cellAddress("grad.logits", ...place) : "grad.logits"),
-      phase === "forward" && to(`grad.${name}`, "Its gradient ›", !kind.includes(".") && !["ids", "cross_entropy", "sinusoids"].includes(kind)),
-      phase === "grad" && isWeight && to(`update.${subject}`, "The update that it leads to ›", true),
+      phase !== "forward" &&
+        to(subject, phase === "grad" ? "‹ The number itself" : "‹ Before the update"),
+      kind.startsWith("cross_entropy") &&
+        phase === "forward" &&
+        to(
+          "grad.logits",
+          "Backward: the first gradient ›",
+          true,
+          name === "probabilities" ? cellAddress("grad.logits", ...place) : "grad.logits",
+        ),
+      phase === "forward" &&
+        to(
+          `grad.${name}`,
+          "Its gradient ›",
+          !kind.includes(".") && !["ids", "cross_entropy", "sinusoids"].includes(kind),
+        ),
+      phase === "grad" &&
+        isWeight &&
+        to(`update.${subject}`, "The update that it leads to ›", true),
       phase === "grad" && !isWeight && to("after.loss", "On to the update ›", true, "part-update"),
-      phase === "update" && to("after.loss", "The loss after the update ›", false, "after.loss@1,1"),
+      phase === "update" &&
+        to("after.loss", "The loss after the update ›", false, "after.loss@1,1"),
     ];
   }
 
   /** @param {Map<Step, OperandUse>} operands @param {number} turn */
   async showOperands(operands, turn) {
-    const drawn = await Promise.all([...operands].slice(0, 4).map(([step, use]) => this.excerpt(step, use)));
-    if (turn === this.turn) fill(this.operands, drawn.length > 0 && element("h3", {}, "Made from"), drawn);
+    const drawn = await Promise.all(
+      [...operands].slice(0, 4).map(([step, use]) => this.excerpt(step, use)),
+    );
+    if (turn === this.turn)
+      fill(this.operands, drawn.length > 0 && element("h3", {}, "Made from"), drawn);
   }
 
   // The rows and columns of an operand that were read, and some beside them.
@@ -84,21 +124,51 @@ export class Inspector {
   async excerpt(step, { colour, cells }) {
     const { scene, explorer } = this;
     const here = cells.filter((cell) => scene.has(step, ...cell));
-    const name = element("h4", {}, element("a", { href: explorer.link(cellAddress(step.name, ...(here[0] ?? cells[0]))), style: `color: ${colour}` }, step.name));
-    if (!here.length) return element("div", {}, name, element("small", {}, `From ${placeOf(step, ...cells[0])}, which is not on this page.`));
+    const name = element(
+      "h4",
+      {},
+      element(
+        "a",
+        {
+          href: explorer.link(cellAddress(step.name, ...(here[0] ?? cells[0]))),
+          style: `color: ${colour}`,
+        },
+        step.name,
+      ),
+    );
+    if (!here.length)
+      return element(
+        "div",
+        {},
+        name,
+        element("small", {}, `From ${placeOf(step, ...cells[0])}, which is not on this page.`),
+      );
     /** @param {AxisName} axis @param {number[]} read */
     function around(axis, read) {
       const used = [...new Set(read)].slice(0, EXCERPT);
-      const all = scene.reach(step)?.[axis] ?? range(Math.min(step[axis].size, used[0] + EXCERPT), Math.max(0, used[0] - EXCERPT));
+      const all =
+        scene.reach(step)?.[axis] ??
+        range(Math.min(step[axis].size, used[0] + EXCERPT), Math.max(0, used[0] - EXCERPT));
       const near = all.toSorted((a, b) => Math.abs(a - used[0]) - Math.abs(b - used[0]));
-      return [...new Set([...used, ...near])].slice(0, Math.max(used.length, step[axis].size <= EXCERPT ? EXCERPT : 3)).sort((a, b) => a - b);
+      return [...new Set([...used, ...near])]
+        .slice(0, Math.max(used.length, step[axis].size <= EXCERPT ? EXCERPT : 3))
+        .sort((a, b) => a - b);
     }
-    const rows = around("rows", here.map(([row]) => row));
-    const columns = around("columns", here.map(([, column]) => column));
+    const rows = around(
+      "rows",
+      here.map(([row]) => row),
+    );
+    const columns = around(
+      "columns",
+      here.map(([, column]) => column),
+    );
     const table = drawBlock(scene, step, await scene.block(step, rows, columns));
     table.style.setProperty("--operand", colour);
     for (const cell of here) cellIn(table, ...cell)?.classList.add("lit");
-    table.addEventListener("click", onCell((cell) => explorer.router.follow(explorer.link(cellAddress(step.name, ...cell)))));
+    table.addEventListener(
+      "click",
+      onCell((cell) => explorer.router.follow(explorer.link(cellAddress(step.name, ...cell)))),
+    );
     return element("div", {}, name, table);
   }
 }
@@ -107,6 +177,21 @@ export class Inspector {
 /** @param {Chain} chain */
 export function drawChain([header, ...rows]) {
   /** @param {"th" | "td"} tag @param {string[]} texts */
-  const line = (tag, texts) => element("tr", {}, texts.map((text) => element(tag, {}, text)));
-  return element("div", { class: "scrolling" }, element("table", { class: "chain" }, element("caption", {}, "By the chain rule"), line("th", header), rows.map((row) => line("td", row))));
+  const line = (tag, texts) =>
+    element(
+      "tr",
+      {},
+      texts.map((text) => element(tag, {}, text)),
+    );
+  return element(
+    "div",
+    { class: "scrolling" },
+    element(
+      "table",
+      { class: "chain" },
+      element("caption", {}, "By the chain rule"),
+      line("th", header),
+      rows.map((row) => line("td", row)),
+    ),
+  );
 }

@@ -28,7 +28,10 @@ export class LiveScene extends Scene {
 
   /** @param {Step[]} steps @param {number} side @returns {Promise<StepSummary[]>} */
   async summaries(steps, side) {
-    const { found, labels } = await this.ask("explore/steps", { names: steps.map(({ name }) => name), side });
+    const { found, labels } = await this.ask("explore/steps", {
+      names: steps.map(({ name }) => name),
+      side,
+    });
     this.learnLabels(labels);
     return found.map((each) => ({ ...each, block: Block.unpacked(each) }));
   }
@@ -48,7 +51,14 @@ export class LiveScene extends Scene {
     const { found, labels } = await this.ask("explore/cell", { name, row, column, terms });
     this.learnLabels(labels);
     const { values, before } = Block.unpacked(found);
-    return { value: values[0], before: before?.[0], formula: found.formulas[0]?.formula, index: [0, 0], chain: found.chain, hasAllTerms: true };
+    return {
+      value: values[0],
+      before: before?.[0],
+      formula: found.formulas[0]?.formula,
+      index: [0, 0],
+      chain: found.chain,
+      hasAllTerms: true,
+    };
   }
 
   /** @param {Step} step @param {AxisName} axis @param {string} token */

@@ -1,4 +1,5 @@
-// What an address means. A place is { at, head, position, token, walkthrough, tour }, where `at` is one of:
+// What an address means.
+// A place is { at, head, position, token, walkthrough, tour }, where `at` is one of:
 //   (nothing), backward        the whole model
 //   layer-decoder.0            a layer; layer-grad.decoder.0 is its backward pass
 //   part-decoder.0.attention   a sublayer, or any other section
@@ -7,9 +8,11 @@
 /** @param {string} name @param {number} row @param {number} column */
 export const cellAddress = (name, row, column) => `${name}@${row + 1},${column + 1}`;
 /** @param {LayerName} layer @param {Phase} [phase] */
-export const layerAddress = ({ stack, layer }, phase) => `layer-${phase === "grad" ? "grad." : ""}${stack}.${layer}`;
+export const layerAddress = ({ stack, layer }, phase) =>
+  `layer-${phase === "grad" ? "grad." : ""}${stack}.${layer}`;
 /** @param {LayerName} layer */
-export const layerTitle = ({ stack = "", layer }) => `${stack[0].toUpperCase()}${stack.slice(1)} layer ${layer}`;
+export const layerTitle = ({ stack = "", layer }) =>
+  `${stack[0].toUpperCase()}${stack.slice(1)} layer ${layer}`;
 
 // Known from the address alone, so that the right passes can be asked for.
 /** @returns {Phase} */
@@ -25,10 +28,15 @@ export function locate(scene, at = "") {
   /** @type {Where} */
   const missing = { level: "missing", phase };
   if (["", "overview", "backward"].includes(at)) {
-    return phase === "grad" && !scene.sections.has("grad.output") ? missing : { level: "model", phase };
+    return phase === "grad" && !scene.sections.has("grad.output")
+      ? missing
+      : { level: "model", phase };
   }
   const [, stack, layer] = at.match(/^layer-(?:grad\.)?(\w+)\.(\d+)$/) ?? [];
-  if (stack) return scene.partsOfLayer(stack, Number(layer)).length ? { level: "layer", phase, stack, layer: Number(layer) } : missing;
+  if (stack)
+    return scene.partsOfLayer(stack, Number(layer)).length
+      ? { level: "layer", phase, stack, layer: Number(layer) }
+      : missing;
   const [name, ...place] = at.split("@");
   const step = scene.steps.get(name);
   const section = at.startsWith("part-") ? scene.sections.get(at.slice(5)) : step?.section;
@@ -57,7 +65,15 @@ export class Router {
 
   // The address of another place. It keeps the text, the position and the tour.
   /** @param {string | undefined} at @param {Changes} more */
-  link = (at, more = {}) => this.encode({ ...this.place, head: null, walkthrough: null, token: null, at: at || null, ...more });
+  link = (at, more = {}) =>
+    this.encode({
+      ...this.place,
+      head: null,
+      walkthrough: null,
+      token: null,
+      at: at || null,
+      ...more,
+    });
 
   // Go to an address. Back returns to this place, scrolled as it is now.
   /** @param {string} address */

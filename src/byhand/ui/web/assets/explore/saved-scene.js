@@ -5,7 +5,8 @@ import { range } from "../numbers.js";
 import { canEvaluate, evaluate, valuesOf } from "./formula.js";
 import { Block, labelOf, Scene } from "./scene.js";
 
-const [BARS, LENS_TOKENS] = [8, 3];
+const BARS = 8;
+const LENS_TOKENS = 3;
 /** @param {Numbers} values */
 const byProbability = (values) => range(values.length).sort((a, b) => values[b] - values[a]);
 
@@ -16,7 +17,8 @@ export class SavedScene extends Scene {
   /** @type {Record<string, number> | undefined} */
   #changes;
 
-  // `values` maps each step's name to its numbers. `original` is the scene that the page opened with.
+  // `values` maps each step's name to its numbers.
+  // `original` is the scene that the page opened with.
   /**
    * @param {SavedData} data @param {StepValues | null} values @param {SavedScene | null} original
    * @param {number[]} losses
@@ -24,11 +26,19 @@ export class SavedScene extends Scene {
   constructor(data, values = null, original = null, losses = []) {
     super(data);
     /** @type {StepValues} */
-    this.values = values ?? new Map(Object.entries(data.contents).map(([name, content]) => [name, valuesOf(content.values)]));
+    this.values =
+      values ??
+      new Map(
+        Object.entries(data.contents).map(([name, content]) => [name, valuesOf(content.values)]),
+      );
     /** @type {SavedScene | null} */
     this.original = original;
     this.lossesSoFar = losses;
-    this.recomputes = data.recomputes && Object.values(data.contents).every(({ formulas }) => formulas.every(({ formula }) => canEvaluate(formula)));
+    this.recomputes =
+      data.recomputes &&
+      Object.values(data.contents).every(({ formulas }) =>
+        formulas.every(({ formula }) => canEvaluate(formula)),
+      );
   }
 
   /** @param {Step} step @returns {Indices} */
@@ -41,13 +51,19 @@ export class SavedScene extends Scene {
 
   // A cell of a step that is here whole.
   /** @param {string} name @param {number} row @param {number} column */
-  read = (name, row, column, values = this.values) => this.matrix(name, values)[row * this.step(name).columns.size + column];
+  read = (name, row, column, values = this.values) =>
+    this.matrix(name, values)[row * this.step(name).columns.size + column];
 
   /** @param {Step[]} steps @param {number} side @returns {(StepSummary | null)[]} */
   summaries(steps, side) {
     return steps.map((step) => {
       const content = this.data.contents[step.name];
-      return content ? { ...content, block: this.block(step, content.rows.slice(0, side), content.columns.slice(0, side)) } : null;
+      return content
+        ? {
+            ...content,
+            block: this.block(step, content.rows.slice(0, side), content.columns.slice(0, side)),
+          }
+        : null;
     });
   }
 
@@ -55,7 +71,9 @@ export class SavedScene extends Scene {
   block({ name }, rows, columns) {
     const content = this.data.contents[name];
     const across = columns.map((column) => content.columns.indexOf(column));
-    const places = rows.map((row) => content.rows.indexOf(row)).flatMap((i) => across.map((j) => i * content.columns.length + j));
+    const places = rows
+      .map((row) => content.rows.indexOf(row))
+      .flatMap((i) => across.map((j) => i * content.columns.length + j));
     /** @param {SavedScene} scene */
     const taken = (scene) => places.map((place) => scene.matrix(name)[place]);
     return new Block(rows, columns, taken(this), this.original && taken(this.original));
@@ -67,15 +85,24 @@ export class SavedScene extends Scene {
     const [i, j] = [content.rows.indexOf(row), content.columns.indexOf(column)];
     const piece = content.formulas.findLast(({ first }) => first <= j);
     const { values, before } = this.block(step, [row], [column]);
-    const chain = !this.original && String(content.example) === String([row, column]) && content.chain;
-    return { value: values[0], before: before?.[0], formula: piece?.formula, index: [i, j - (piece?.first ?? 0)], chain, hasAllTerms: this.data.recomputes };
+    const chain =
+      !this.original && String(content.example) === String([row, column]) && content.chain;
+    return {
+      value: values[0],
+      before: before?.[0],
+      formula: piece?.formula,
+      index: [i, j - (piece?.first ?? 0)],
+      chain,
+      hasAllTerms: this.data.recomputes,
+    };
   }
 
   /** @param {Step} step @param {AxisName} axis @param {string} token */
   find(step, axis, token) {
     const spelt = token.replaceAll(" ", "␣");
     /** @param {string} label */
-    const where = (label) => Object.entries(step[axis].labels).find(([, known]) => known === label)?.[0];
+    const where = (label) =>
+      Object.entries(step[axis].labels).find(([, known]) => known === label)?.[0];
     const found = where(`␣${spelt}`) ?? where(spelt);
     return found === undefined ? null : Number(found);
   }
@@ -87,13 +114,19 @@ export class SavedScene extends Scene {
   // The scene after an edit.
   /** @param {Edit} edit */
   after({ assign = [], learn }) {
-    const [values, losses] = [new Map(this.values), [...this.losses]];
+    const values = new Map(this.values);
+    const losses = [...this.losses];
     for (const { name, rows, columns, value } of assign) {
-      const [matrix, width] = [this.matrix(name, values).slice(), this.step(name).columns.size];
-      for (const row of range(rows[1], rows[0])) matrix.fill(value, row * width + columns[0], row * width + columns[1]);
+      const matrix = this.matrix(name, values).slice();
+      const width = this.step(name).columns.size;
+      for (const row of range(rows[1], rows[0]))
+        matrix.fill(value, row * width + columns[0], row * width + columns[1]);
       values.set(name, matrix);
     }
-    this.recompute(values, assign.map(({ name }) => name));
+    this.recompute(
+      values,
+      assign.map(({ name }) => name),
+    );
     const learned = [...this.steps.keys()].filter((name) => this.steps.has(`update.${name}`));
     for (let step = 0; step < (learn?.steps ?? 0); step++) {
       losses.push(this.matrix("loss", values)[0]);
@@ -101,7 +134,9 @@ export class SavedScene extends Scene {
       this.recompute(values, learned);
     }
     if (![...values.values()].every((matrix) => matrix.every(Number.isFinite))) {
-      throw new Error("That makes a number overflow in this page's formulas, so it was not kept. Try a smaller change.");
+      throw new Error(
+        "That makes a number overflow in this page's formulas, so it was not kept. Try a smaller change.",
+      );
     }
     return new SavedScene(this.data, values, this.original ?? this, losses);
   }
@@ -120,7 +155,12 @@ export class SavedScene extends Scene {
       if (!formulas.length || !operands.some((operand) => stale.has(operand))) continue;
       const matrix = this.matrix(name, values).slice();
       for (const row of onlyRow === null ? rows : [onlyRow]) {
-        for (const column of columns) matrix[row * columns.length + column] = evaluate(formulas[0].formula, [row, column], read);
+        for (const column of columns)
+          matrix[row * columns.length + column] = evaluate(
+            formulas[0].formula,
+            [row, column],
+            read,
+          );
       }
       values.set(name, matrix);
       stale.add(name);
@@ -133,8 +173,15 @@ export class SavedScene extends Scene {
   /** @param {string} name @returns {Sketch | null} */
   sketch(name, before = false) {
     if (!this.data.recomputes) return super.sketch(name, before);
-    const [step, scene] = [this.steps.get(name), before ? this.original : this];
-    return step && scene ? { rows: step.rows.size, columns: step.columns.size, at: (row, column) => scene.read(name, row, column) } : null;
+    const step = this.steps.get(name);
+    const scene = before ? this.original : this;
+    return step && scene
+      ? {
+          rows: step.rows.size,
+          columns: step.columns.size,
+          at: (row, column) => scene.read(name, row, column),
+        }
+      : null;
   }
 
   /** @param {string} name @param {number} position @returns {Numbers} */
@@ -161,12 +208,21 @@ export class SavedScene extends Scene {
     const before = this.original?.row("probabilities", position);
     const right = this.values.get("labels")?.[position] ?? -1;
     const ids = [...new Set([...byProbability(row).slice(0, BARS), right])].filter((id) => id >= 0);
-    return ids.map((id) => ({ ...this.named(id), chance: row[id], right: id === right, before: before?.[id] }));
+    return ids.map((id) => ({
+      ...this.named(id),
+      chance: row[id],
+      right: id === right,
+      before: before?.[id],
+    }));
   }
 
-  get losses() { return this.lossesSoFar; }
+  get losses() {
+    return this.lossesSoFar;
+  }
   /** @returns {number | null} */
-  get lossBefore() { return this.original?.loss ?? null; }
+  get lossBefore() {
+    return this.original?.loss ?? null;
+  }
 
   // For each step that the edits changed, the most that any of its cells moved.
   get changes() {
@@ -193,7 +249,9 @@ export class SavedScene extends Scene {
       const values = new Map(this.values).set(final, this.matrix(name));
       this.recompute(values, [final], onward, position);
       const row = this.row("probabilities", position, values);
-      return byProbability(row).slice(0, LENS_TOKENS).map((id) => ({ ...this.named(id), chance: row[id] }));
+      return byProbability(row)
+        .slice(0, LENS_TOKENS)
+        .map((id) => ({ ...this.named(id), chance: row[id] }));
     });
   }
 
@@ -209,7 +267,8 @@ export class SavedScene extends Scene {
     token ??= best;
     const rival = token === best ? second : best;
     /** @param {StepValues} values */
-    const margin = (values) => this.read("logits", position, token, values) - this.read("logits", position, rival, values);
+    const margin = (values) =>
+      this.read("logits", position, token, values) - this.read("logits", position, rival, values);
     const votes = voters.map(([name, start, stop]) => {
       const without = this.matrix(name).slice();
       const rowStart = position * this.step(name).columns.size;
@@ -217,6 +276,12 @@ export class SavedScene extends Scene {
       const values = new Map(this.values).set(name, without);
       return margin(this.values) - margin(this.recompute(values, [name], path, position));
     });
-    return { token: this.named(token), rival: this.named(rival), margin: margin(this.values), voters, votes };
+    return {
+      token: this.named(token),
+      rival: this.named(rival),
+      margin: margin(this.values),
+      voters,
+      votes,
+    };
   }
 }

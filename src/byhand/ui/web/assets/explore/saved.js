@@ -26,7 +26,10 @@ function decode(address) {
 
 /** @param {string} text */
 const quoted = (text) => element("bdi", {}, text);
-const title = data.lesson ?? [quoted(data.readsText ? data.text || "(no text)" : "Attention, from Q, K and V"), data.target !== null && element("span", { class: "target" }, " → ", quoted(data.target))];
+const title = data.lesson ?? [
+  quoted(data.readsText ? data.text || "(no text)" : "Attention, from Q, K and V"),
+  data.target !== null && element("span", { class: "target" }, " → ", quoted(data.target)),
+];
 
 /** @type {Host} */
 const host = {
@@ -42,7 +45,8 @@ const host = {
   remarks: () => [...data.cautions, ...data.remarks, data.abridged].filter(Boolean),
   canEdit: () => original.recomputes && !data.lesson,
   // The page holds the formulas of Adam's first step only, and those of every SGD step.
-  canLearn: (scene) => host.canEdit(scene) && Array.isArray(data.update) && data.update[0] === "sgd",
+  canLearn: (scene) =>
+    host.canEdit(scene) && Array.isArray(data.update) && data.update[0] === "sgd",
   tourName: () => data.tour,
 };
 

@@ -2,7 +2,7 @@
 //
 // The numbers come from a subclass, which has them embedded (saved-scene.js) or fetches them
 // (live-scene.js). Each gives:
-//   summaries(steps, side)            for each step: its equation and a Block, or null if it is absent
+//   summaries(steps, side)            a StepSummary of each step, or null if it is absent
 //   block(step, rows, columns)        a Block
 //   cell(step, row, column, terms)    its value and formula
 //   lens(position), tally(position, token), tables(), find(step, axis, token)
@@ -45,14 +45,24 @@ export class Scene {
     /** @type {Axis[]} */
     this.axes = data.axes.map((axis) => ({ ...axis, labels: { ...axis.labels } }));
     /** @type {Map<string, Section>} */
-    this.sections = new Map(data.sections.map((section) => [section.name, { ...section, steps: [] }]));
+    this.sections = new Map(
+      data.sections.map((section) => [section.name, { ...section, steps: [] }]),
+    );
     /** @type {Map<string, Step>} */
     this.steps = new Map();
     for (const record of data.steps) {
       const [name, kind, section, head, about, isGiven, isWhole, rows, columns, ids] = record;
       const step = {
-        name, kind, section: this.section(data.sections[section].name), head, about: data.abouts[about], isGiven, isWhole,
-        rows: this.axes[rows], columns: this.axes[columns], vocabulary: ids === null ? null : this.axes[ids],
+        name,
+        kind,
+        section: this.section(data.sections[section].name),
+        head,
+        about: data.abouts[about],
+        isGiven,
+        isWhole,
+        rows: this.axes[rows],
+        columns: this.axes[columns],
+        vocabulary: ids === null ? null : this.axes[ids],
       };
       this.steps.set(name, step);
       step.section.steps.push(step);
@@ -79,7 +89,8 @@ export class Scene {
 
   /** @param {Labels} labels */
   learnLabels(labels = {}) {
-    for (const [axis, found] of Object.entries(labels)) Object.assign(this.axes[Number(axis)].labels, found);
+    for (const [axis, found] of Object.entries(labels))
+      Object.assign(this.axes[Number(axis)].labels, found);
   }
 
   // Rough numbers for the first screen, or null if there are none.
@@ -90,18 +101,34 @@ export class Scene {
     const [rows, columns] = array.shape;
     const values = valuesOf(array);
     const scale = values instanceof Uint8Array ? 255 : 1;
-    return { rows, columns, at: (row, column) => (row < rows && column < columns ? values[row * columns + column] / scale : 0) };
+    return {
+      rows,
+      columns,
+      at: (row, column) =>
+        row < rows && column < columns ? values[row * columns + column] / scale : 0,
+    };
   }
 
-  get next() { return this.data.next ?? []; }
-  get changes() { return this.data.changes; }
-  get losses() { return this.data.losses ?? []; }
-  get loss() { return this.sketch("loss")?.at(0, 0) ?? null; }
-  get lossBefore() { return this.data.lossBefore ?? null; }
+  get next() {
+    return this.data.next ?? [];
+  }
+  get changes() {
+    return this.data.changes;
+  }
+  get losses() {
+    return this.data.losses ?? [];
+  }
+  get loss() {
+    return this.sketch("loss")?.at(0, 0) ?? null;
+  }
+  get lossBefore() {
+    return this.data.lossBefore ?? null;
+  }
 
   // The token that the text or the target has next. The model's own output is no test of it.
   /** @param {number} position */
-  wanted = (position) => (this.data.isOwnTarget ? null : this.next[position].find(({ right }) => right));
+  wanted = (position) =>
+    this.data.isOwnTarget ? null : this.next[position].find(({ right }) => right);
 
   /** @param {number} value */
   isMasked = (value) => value <= this.data.notation.masked;
@@ -119,7 +146,8 @@ export class Scene {
   walk = () => [...this.steps.values()].filter((step) => this.has(step));
 
   /** @param {string | undefined} stack @param {number | null | undefined} layer */
-  partsOfLayer = (stack, layer) => this.parts.filter(({ section }) => section.stack === stack && section.layer === layer);
+  partsOfLayer = (stack, layer) =>
+    this.parts.filter(({ section }) => section.stack === stack && section.layer === layer);
 }
 
 /** @param {Axis} axis @param {number} index */
@@ -142,13 +170,17 @@ export function placeOf(step, row, column) {
 
 // A name that may break after its dots.
 /** @param {string} name */
-export const breakable = (name) => name.split(/(?<=\.)/).map((word, n) => [n > 0 && document.createElement("wbr"), word]);
+export const breakable = (name) =>
+  name.split(/(?<=\.)/).map((word, n) => [n > 0 && document.createElement("wbr"), word]);
 
 // A step's name without what its section says already.
 /** @param {Step} step */
 export function shortName({ name, section }) {
   const scope = section.name.replace(/^(grad|after)\./, "");
   const prefix = section.layer === null ? `${section.stack}.` : `${scope}.`;
-  const short = name.replace(/^(grad|update|after)\./, "").replaceAll(prefix, "").replace(/^head\d+\./, "");
+  const short = name
+    .replace(/^(grad|update|after)\./, "")
+    .replaceAll(prefix, "")
+    .replace(/^head\d+\./, "");
   return (name.startsWith("grad.") ? "∇" : "") + short;
 }

@@ -15,8 +15,15 @@ const ABOUT = {
 /** @param {Explorer} explorer @param {InputTables} tables */
 export function drawTables({ scene, link }, { embeddings, positions }) {
   /** @param {string} name @param {number} row */
-  const linkIfHere = (name, row) => scene.has(scene.steps.get(name), row, 0) && link(cellAddress(name, row, 0));
-  const maps = embeddings.map((table) => drawEmbeddings(table, embeddings.length > 1 ? `Embeddings: ${table.stack}` : "Embeddings", (id) => linkIfHere(table.step, id)));
+  const linkIfHere = (name, row) =>
+    scene.has(scene.steps.get(name), row, 0) && link(cellAddress(name, row, 0));
+  const maps = embeddings.map((table) =>
+    drawEmbeddings(
+      table,
+      embeddings.length > 1 ? `Embeddings: ${table.stack}` : "Embeddings",
+      (id) => linkIfHere(table.step, id),
+    ),
+  );
   return [maps, positions && drawPositions(positions, link)];
 }
 
@@ -42,16 +49,33 @@ function drawPositions({ kind, step, read, values: packed }, link) {
   /** @param {number} position */
   const x = (position) => (420 * (position + 0.5)) / count;
   const lines = columns.map((column, n) => {
-    const points = columnOf(column).map((value, position) => [x(position), 80 - 50 * clamp(value / size, -1.15, 1.15)]);
+    const points = columnOf(column).map((value, position) => [
+      x(position),
+      80 - 50 * clamp(value / size, -1.15, 1.15),
+    ]);
     return [
-      svg("polyline", { points: points.join(" "), fill: "none", "stroke-width": 1.5, style: `stroke: var(--colour${n})` }),
+      svg("polyline", {
+        points: points.join(" "),
+        fill: "none",
+        "stroke-width": 1.5,
+        style: `stroke: var(--colour${n})`,
+      }),
       svg("text", { x: 105 * n, y: 12, style: `fill: var(--colour${n})` }, `column ${column + 1}`),
     ];
   });
   const plot = svg(
     "svg",
-    { viewBox: "0 0 420 158", role: "img", "aria-label": "Some columns of the positional encoding" },
-    svg("rect", { y: 20, width: x(Math.min(read, count) - 0.5), height: 120, style: "fill: var(--well)" }),
+    {
+      viewBox: "0 0 420 158",
+      role: "img",
+      "aria-label": "Some columns of the positional encoding",
+    },
+    svg("rect", {
+      y: 20,
+      width: x(Math.min(read, count) - 0.5),
+      height: 120,
+      style: "fill: var(--well)",
+    }),
     lines,
     svg("text", { class: "axis", y: 154 }, "position 0"),
     svg("text", { class: "axis", x: 420, y: 154, "text-anchor": "end" }, count - 1),
@@ -61,6 +85,10 @@ function drawPositions({ kind, step, read, values: packed }, link) {
     const value = values[position * width + column];
     return [...(value < 0 ? COOL : WARM), (255 * Math.abs(value)) / usual];
   });
-  const about = [`${ABOUT[kind]} This text has the shaded positions. The strip has a line for each column of `, element("a", { href: link(step) }, "the matrix"), "."];
+  const about = [
+    `${ABOUT[kind]} This text has the shaded positions. The strip has a line for each column of `,
+    element("a", { href: link(step) }, "the matrix"),
+    ".",
+  ];
   return card("positions", "Positions", about, plot, strip);
 }

@@ -11,7 +11,12 @@ export class Tour {
   constructor(explorer) {
     this.explorer = explorer;
     this.button = element("a", { class: "button" }, "Tour");
-    this.node = element("aside", { class: "tour", "aria-label": "Tour", "aria-live": "polite", hidden: "" });
+    this.node = element("aside", {
+      class: "tour",
+      "aria-label": "Tour",
+      "aria-live": "polite",
+      hidden: "",
+    });
   }
 
   // Those that this page has the steps for.
@@ -31,7 +36,13 @@ export class Tour {
   // A tour is about the model's own example, so it leaves any other text.
   /** @param {number} number @returns {string} */
   link(number) {
-    return this.explorer.link(this.stops[number - 1].at, { tour: number, text: null, target: null, ids: null, position: null });
+    return this.explorer.link(this.stops[number - 1].at, {
+      tour: number,
+      text: null,
+      target: null,
+      ids: null,
+      position: null,
+    });
   }
 
   /** @param {boolean} isNew */
@@ -39,7 +50,8 @@ export class Tour {
     const { explorer, stops } = this;
     const number = Number(explorer.router.place.tour);
     const stop = stops[number - 1];
-    for (const node of explorer.root.querySelectorAll(".looked-at")) node.classList.remove("looked-at");
+    for (const node of explorer.root.querySelectorAll(".looked-at"))
+      node.classList.remove("looked-at");
     this.button.hidden = !stops.length;
     if (stops.length) this.button.href = this.link(1);
     this.node.hidden = !stop;
@@ -51,13 +63,24 @@ export class Tour {
     if (this.drawn === stop && !isNew) return;
     this.drawn = stop;
     /** @param {string} text @param {Attributes} attributes */
-    const end = (text, attributes) => element("button", { onclick: () => explorer.amend({ tour: null }), ...attributes }, text);
-    const next = number < stops.length ? element("a", { class: "button primary", href: this.link(number + 1) }, "Next") : end("Done", { class: "primary" });
+    const end = (text, attributes) =>
+      element("button", { onclick: () => explorer.amend({ tour: null }), ...attributes }, text);
+    const next =
+      number < stops.length
+        ? element("a", { class: "button primary", href: this.link(number + 1) }, "Next")
+        : end("Done", { class: "primary" });
     fill(
       this.node,
       element("h3", {}, stop.title),
       element("p", {}, stop.say),
-      element("div", { class: "controls" }, element("small", {}, `${number} of ${stops.length}`), end("End the tour", { class: "quiet" }), number > 1 && element("a", { class: "button", href: this.link(number - 1) }, "Back"), next),
+      element(
+        "div",
+        { class: "controls" },
+        element("small", {}, `${number} of ${stops.length}`),
+        end("End the tour", { class: "quiet" }),
+        number > 1 && element("a", { class: "button", href: this.link(number - 1) }, "Back"),
+        next,
+      ),
     );
     if (!isNew) return;
     subject?.scrollIntoView({ block: "nearest" });

@@ -8,15 +8,21 @@ const DASHES = { dashed: [5, 4], dotted: [1, 4] };
 /** @type {Partial<Record<LineStyle, number>>} */
 const WIDTHS = { solid: 2.2, thin: 1.2 };
 /** @param {number | null} value */
-const compact = (value) => (value === null ? "" : value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 }));
+const compact = (value) =>
+  value === null
+    ? ""
+    : value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 /** @type {Set<Chart>} */
 const charts = new Set();
 function repaint() {
   for (const chart of charts) chart.plot?.redraw(false, true);
 }
-new MutationObserver(repaint).observe(document.documentElement, { attributeFilter: ["data-theme"] });
-for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", repaint);
+new MutationObserver(repaint).observe(document.documentElement, {
+  attributeFilter: ["data-theme"],
+});
+for (const query of ["(prefers-color-scheme: dark)", "print"])
+  matchMedia(query).addEventListener("change", repaint);
 document.fonts.addEventListener("loadingdone", repaint);
 
 export class Chart {
@@ -31,7 +37,11 @@ export class Chart {
     this.probe = element("span");
     this.frame = element("div", { class: "chart" }, this.probe);
     this.placed = placed;
-    this.watcher = new ResizeObserver(() => this.frame.clientWidth && this.plot?.setSize({ width: this.frame.clientWidth, height: HEIGHT }));
+    this.watcher = new ResizeObserver(
+      () =>
+        this.frame.clientWidth &&
+        this.plot?.setSize({ width: this.frame.clientWidth, height: HEIGHT }),
+    );
     this.watcher.observe(this.frame);
     charts.add(this);
   }
@@ -47,13 +57,22 @@ export class Chart {
 
   /** @param {Curve[]} curves @param {ChartAxes} axes */
   draw(curves, { logarithmic, range, tick = compact, until }) {
-    const data = uPlot.join(curves.map(({ points }) => [points.map(([x]) => x), points.map(([, y]) => y)]));
-    const design = JSON.stringify([logarithmic, curves.map(({ colour, style }) => [colour, style])]);
+    const data = uPlot.join(
+      curves.map(({ points }) => [points.map(([x]) => x), points.map(([, y]) => y)]),
+    );
+    const design = JSON.stringify([
+      logarithmic,
+      curves.map(({ colour, style }) => [colour, style]),
+    ]);
     this.until = until;
     if (design === this.design) return this.plot?.setData(data);
     this.design = design;
     this.plot?.destroy();
-    const axis = { stroke: this.paint("var(--faint)"), font: '12px "Plex Sans", sans-serif', ticks: { show: false } };
+    const axis = {
+      stroke: this.paint("var(--faint)"),
+      font: '12px "Plex Sans", sans-serif',
+      ticks: { show: false },
+    };
     /** @type {uPlot.Series[]} */
     const series = curves.map(({ colour, style }) => ({
       stroke: this.paint(colour),
@@ -65,7 +84,10 @@ export class Chart {
       points: { show: false },
     }));
     /** @type {uPlot.Range.Function} */
-    const xRange = (_plot, low, high) => [logarithmic ? low : 0, Math.max(high, this.until, logarithmic ? 2 * low : 0) || 1];
+    const xRange = (_plot, low, high) => [
+      logarithmic ? low : 0,
+      Math.max(high, this.until, logarithmic ? 2 * low : 0) || 1,
+    ];
     /** @type {uPlot.Options} */
     const options = {
       width: this.frame.clientWidth || 300,
@@ -73,10 +95,25 @@ export class Chart {
       padding: [8, 16, 0, 0],
       cursor: { show: false },
       legend: { show: false },
-      scales: { x: { time: false, distr: logarithmic ? 3 : 1, range: xRange }, y: range ? { range } : {} },
+      scales: {
+        x: { time: false, distr: logarithmic ? 3 : 1, range: xRange },
+        y: range ? { range } : {},
+      },
       axes: [
-        { ...axis, size: 26, space: 60, grid: { show: false }, values: (_plot, ticks) => ticks.map(compact) },
-        { ...axis, size: 44, space: 36, grid: { stroke: this.paint("var(--rule)"), width: 1 }, values: (_plot, ticks) => ticks.map(tick) },
+        {
+          ...axis,
+          size: 26,
+          space: 60,
+          grid: { show: false },
+          values: (_plot, ticks) => ticks.map(compact),
+        },
+        {
+          ...axis,
+          size: 44,
+          space: 36,
+          grid: { stroke: this.paint("var(--rule)"), width: 1 },
+          values: (_plot, ticks) => ticks.map(tick),
+        },
       ],
       series: [{}, ...series],
       hooks: { draw: [() => this.placed()] },
@@ -84,7 +121,8 @@ export class Chart {
     this.plot = new uPlot(options, data, this.frame);
   }
 
-  // Pixels from the frame's corner. Null for a value that lies off the axis, as 0 does on a logarithmic one.
+  // Pixels from the frame's corner.
+  // Null for a value that lies off the axis, as 0 does on a logarithmic one.
   /** @param {number} x */
   left(x) {
     const { over, scales, valToPos } = present(this.plot);

@@ -5,7 +5,8 @@ import { Chart } from "./chart.js";
 import { colourOf } from "./measures.js";
 
 /** @template T @param {T[]} items @param {(item: T) => number} distance */
-export const nearest = (items, distance) => items.reduce((best, item) => (distance(item) < distance(best) ? item : best));
+export const nearest = (items, distance) =>
+  items.reduce((best, item) => (distance(item) < distance(best) ? item : best));
 
 export class Curves {
   /** @type {Moment | null} */
@@ -31,7 +32,13 @@ export class Curves {
     frame.onpointerup = (event) => pick(this.momentAt(event));
     this.about = element("span");
     const caption = element("figcaption", {}, element("h3", {}, measure.title), this.about);
-    this.figure = element("figure", { class: "curves" }, caption, frame, element("div", { class: "scrolling" }, this.readings));
+    this.figure = element(
+      "figure",
+      { class: "curves" },
+      caption,
+      frame,
+      element("div", { class: "scrolling" }, this.readings),
+    );
   }
 
   /**
@@ -41,7 +48,9 @@ export class Curves {
   draw(measure, runs, { along, logarithmic }) {
     /** @param {Line} line @param {Run} run */
     const isMeasured = (line, run) => run.metrics.some((row) => Number.isFinite(line.of(row, run)));
-    const lines = measure.lines.filter((line) => measure.runs.some((n) => isMeasured(line, runs[n])));
+    const lines = measure.lines.filter((line) =>
+      measure.runs.some((n) => isMeasured(line, runs[n])),
+    );
     this.measure = measure;
     this.lines = lines;
     this.runs = runs;
@@ -51,7 +60,9 @@ export class Curves {
     const curve = (n, rows, { of, style }) => ({
       colour: colourOf(n),
       style,
-      points: rows.map((row) => [row[along], of(row, runs[n])]).filter(([x, y]) => Number.isFinite(y) && (x > 0 || !logarithmic)),
+      points: rows
+        .map((row) => [row[along], of(row, runs[n])])
+        .filter(([x, y]) => Number.isFinite(y) && (x > 0 || !logarithmic)),
     });
     /** @type {Line} */
     const batches = { label: "batches", of: (row) => row.batch_loss, style: "thin" };
@@ -60,15 +71,21 @@ export class Curves {
       ...lines.map((line) => curve(n, runs[n].metrics, line)),
     ]);
     // Every chart spans its runs whole, so the marker has a place even where nothing was measured.
-    const until = Math.max(...measure.runs.map((n) => runs[n].live?.expected[along] ?? last(runs[n].metrics)[along]));
+    const until = Math.max(
+      ...measure.runs.map((n) => runs[n].live?.expected[along] ?? last(runs[n].metrics)[along]),
+    );
     this.chart.draw(curves, { ...measure, logarithmic, until });
   }
 
   /** @param {MouseEvent} event */
   momentAt({ clientX }) {
     const left = clientX - this.chart.frame.getBoundingClientRect().left;
-    const moments = this.measure.runs.flatMap((run) => this.runs[run].metrics.map((row) => ({ run, row })));
-    return nearest(moments, ({ row }) => Math.abs((this.chart.left(row[this.along]) ?? Infinity) - left));
+    const moments = this.measure.runs.flatMap((run) =>
+      this.runs[run].metrics.map((row) => ({ run, row })),
+    );
+    return nearest(moments, ({ row }) =>
+      Math.abs((this.chart.left(row[this.along]) ?? Infinity) - left),
+    );
   }
 
   // Each reading is one row of one run's metrics, and names its step.
@@ -78,23 +95,52 @@ export class Curves {
     if (!moment) return;
     const { measure, lines, runs, along, chart } = this;
     const x = moment.row[along];
-    const marks = [chart.left(x) !== null && element("i", { class: "marker", style: `left: ${chart.left(x)}px` })];
+    const marks = [
+      chart.left(x) !== null &&
+        element("i", { class: "marker", style: `left: ${chart.left(x)}px` }),
+    ];
     const readings = measure.runs.map((n) => {
       const { name, metrics } = runs[n];
-      const row = n === moment.run ? moment.row : nearest(metrics, (row) => Math.abs(row[along] - x));
+      const row =
+        n === moment.run ? moment.row : nearest(metrics, (row) => Math.abs(row[along] - x));
       const values = lines.map((line) => line.of(row, runs[n]));
       const left = chart.left(row[along]);
       for (const value of values) {
         if (left === null || !Number.isFinite(value)) continue;
-        marks.push(element("i", { class: "dot", style: `left: ${left}px; top: ${chart.top(value)}px; background: ${colourOf(n)}` }));
+        marks.push(
+          element("i", {
+            class: "dot",
+            style: `left: ${left}px; top: ${chart.top(value)}px; background: ${colourOf(n)}`,
+          }),
+        );
       }
       const step = `step ${count(row.step)}${x > last(metrics)[along] ? ", its last" : ""}`;
-      const cells = values.map((value) => (Number.isFinite(value) ? element("td", {}, measure.format(value)) : element("td", { class: "absent" }, "not measured")));
-      return element("tr", {}, element("th", { scope: "row" }, runs.length > 1 && element("bdi", { style: `color: ${colourOf(n)}` }, name), step), cells);
+      const cells = values.map((value) =>
+        Number.isFinite(value)
+          ? element("td", {}, measure.format(value))
+          : element("td", { class: "absent" }, "not measured"),
+      );
+      return element(
+        "tr",
+        {},
+        element(
+          "th",
+          { scope: "row" },
+          runs.length > 1 && element("bdi", { style: `color: ${colourOf(n)}` }, name),
+          step,
+        ),
+        cells,
+      );
     });
     const colour = measure.runs.length > 1 ? "var(--faint)" : colourOf(measure.runs[0]);
     /** @param {Line} line */
-    const key = ({ label, style }) => element("th", { scope: "col" }, element("i", { style: `border-top: 2px ${style} ${colour}` }), label);
+    const key = ({ label, style }) =>
+      element(
+        "th",
+        { scope: "col" },
+        element("i", { style: `border-top: 2px ${style} ${colour}` }),
+        label,
+      );
     fill(this.readings, element("tr", {}, element("td"), lines.map(key)), readings);
     fill(this.marks, marks);
   }

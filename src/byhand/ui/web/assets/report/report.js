@@ -21,14 +21,31 @@ export function mountReport(root) {
 
   const options = Object.entries(AXES).map(([value, label]) => element("option", { value }, label));
   const along = element("select", { name: "along", onchange: drawCurves }, options);
-  const logarithmic = element("input", { type: "checkbox", name: "logarithmic", onchange: drawCurves });
-  const chooser = element("select", { name: "run", "aria-label": "Run", onchange: () => choose(Infinity) });
-  const slider = element("input", { type: "range", name: "moment", min: 0, "aria-label": "Moment of training", oninput: ({ target }) => choose(target.valueAsNumber) });
+  const logarithmic = element("input", {
+    type: "checkbox",
+    name: "logarithmic",
+    onchange: drawCurves,
+  });
+  const chooser = element("select", {
+    name: "run",
+    "aria-label": "Run",
+    onchange: () => choose(Infinity),
+  });
+  const slider = element("input", {
+    type: "range",
+    name: "moment",
+    min: 0,
+    "aria-label": "Moment of training",
+    oninput: ({ target }) => choose(target.valueAsNumber),
+  });
   const button = element("button", { class: "play", onclick: () => play(!playing) }, "Replay");
   const now = element("output");
   const grid = element("div", { class: "pictures" });
   const forming = mountForming(choose);
-  const axes = [element("label", {}, "Along ", along), element("label", {}, logarithmic, " logarithmic")];
+  const axes = [
+    element("label", {}, "Along ", along),
+    element("label", {}, logarithmic, " logarithmic"),
+  ];
   const timeline = element("div", { class: "controls timeline" }, chooser, button, slider, now);
   root.classList.add("report");
   fill(root, timeline, grid, element("p", { class: "controls axes" }, axes), forming.node);
@@ -36,10 +53,14 @@ export function mountReport(root) {
   const run = () => runs[chooser.selectedIndex];
   // The rows of metrics at which the slider stops. A copy of a model has no snapshots.
   /** @param {Run} run */
-  const stops = ({ snapshots, metrics }) => (snapshots.length ? snapshots.map(({ number }) => metrics[number]) : metrics);
+  const stops = ({ snapshots, metrics }) =>
+    snapshots.length ? snapshots.map(({ number }) => metrics[number]) : metrics;
 
   function mark() {
-    const moment = pointed ?? { run: chooser.selectedIndex, row: stops(run())[slider.valueAsNumber] };
+    const moment = pointed ?? {
+      run: chooser.selectedIndex,
+      row: stops(run())[slider.valueAsNumber],
+    };
     for (const figure of figures.values()) figure.mark(moment);
   }
 
@@ -60,7 +81,8 @@ export function mountReport(root) {
   }
 
   /** @param {number} step */
-  const indexNear = (step) => stops(run()).indexOf(nearest(stops(run()), (row) => Math.abs(row.step - step)));
+  const indexNear = (step) =>
+    stops(run()).indexOf(nearest(stops(run()), (row) => Math.abs(row.step - step)));
 
   /** @type {MomentListener} */
   const pointer = {
@@ -80,20 +102,33 @@ export function mountReport(root) {
   function play(wanted) {
     clearInterval(playing);
     button.textContent = wanted ? "Pause" : "Replay";
-    const advance = () => (slider.value === slider.max ? play(false) : moveTo(slider.valueAsNumber + 1));
+    const advance = () =>
+      slider.value === slider.max ? play(false) : moveTo(slider.valueAsNumber + 1);
     playing = wanted ? setInterval(advance, 350) : 0;
     if (wanted && slider.value === slider.max) moveTo(0);
   }
 
   function drawCurves() {
     const measures = measuresOf(runs);
-    const wanted = new Map(measures.map((measure) => [measure.key, figures.get(measure.key) ?? new Curves(measure, pointer)]));
+    const wanted = new Map(
+      measures.map((measure) => [
+        measure.key,
+        figures.get(measure.key) ?? new Curves(measure, pointer),
+      ]),
+    );
     if ([...wanted.keys()].join() !== [...figures.keys()].join()) {
       for (const [key, { chart }] of figures) if (!wanted.has(key)) chart.destroy();
-      fill(grid, [...wanted.values()].map(({ figure }) => figure), forming.sample);
+      fill(
+        grid,
+        [...wanted.values()].map(({ figure }) => figure),
+        forming.sample,
+      );
     }
     figures = wanted;
-    for (const measure of measures) figures.get(measure.key)?.draw(measure, runs, { along: along.value, logarithmic: logarithmic.checked });
+    for (const measure of measures)
+      figures
+        .get(measure.key)
+        ?.draw(measure, runs, { along: along.value, logarithmic: logarithmic.checked });
   }
 
   // The slider keeps its step or, if it is at the end, follows the run.
@@ -101,12 +136,18 @@ export function mountReport(root) {
   function show(given) {
     const same = given.map(({ name }) => name).join("/") === runs.map(({ name }) => name).join("/");
     timeline.hidden = given.some(({ live }) => live);
-    const step = same && !timeline.hidden && slider.value !== slider.max ? stops(run())[slider.valueAsNumber].step : null;
+    const step =
+      same && !timeline.hidden && slider.value !== slider.max
+        ? stops(run())[slider.valueAsNumber].step
+        : null;
     runs = given;
     if (!same) {
       play(false);
       pointed = null;
-      fill(chooser, runs.map(({ name }) => element("option", {}, name))).hidden = runs.length < 2;
+      fill(
+        chooser,
+        runs.map(({ name }) => element("option", {}, name)),
+      ).hidden = runs.length < 2;
     }
     drawCurves();
     moveTo(step === null ? Infinity : indexNear(step));

@@ -2,12 +2,15 @@
 
 import { present } from "../dom.js";
 
-const GONE = "The studio is not answering. If it has stopped, run “byhand studio” again: your runs are kept.";
+const GONE =
+  "The studio is not answering. If it has stopped, run “byhand studio” again: your runs are kept.";
 
 // JSON allows half of a surrogate pair, and UTF-8 does not.
 /** @param {object} values */
 const encoded = (values) =>
-  JSON.stringify(values, (_key, value) => (typeof value === "string" ? value.toWellFormed() : value));
+  JSON.stringify(values, (_key, value) =>
+    typeof value === "string" ? value.toWellFormed() : value,
+  );
 
 /** @param {string} address @param {BodyInit} body @param {AbortSignal} [signal] */
 async function send(address, body, signal) {
@@ -23,7 +26,8 @@ async function send(address, body, signal) {
 }
 
 /** @type {Post} */
-export const post = async (path, values = {}, signal) => (await send(path, encoded(values), signal)).json();
+export const post = async (path, values = {}, signal) =>
+  (await send(path, encoded(values), signal)).json();
 
 /** @param {string} path @param {File} file @returns {Promise<{ name: string }>} */
 export async function upload(path, file) {
@@ -36,7 +40,9 @@ export async function upload(path, file) {
 export async function download(path, values) {
   const response = await send(path, encoded(values));
   const link = document.createElement("a");
-  link.download = decodeURIComponent(present(response.headers.get("content-disposition")).split("''")[1]);
+  link.download = decodeURIComponent(
+    present(response.headers.get("content-disposition")).split("''")[1],
+  );
   link.href = URL.createObjectURL(await response.blob());
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);

@@ -10,7 +10,11 @@ import { kept } from "./controls.js";
 const REACHES = ["forward", "grad", "update"];
 const SMALL = 300_000; // parameters: all the passes of such a model take no time
 /** @type {Partial<Record<ModelKind, [text: string, target: string]>>} */
-const LABELS = { translator: ["Type a sentence to translate", "Right translation"], task: ["Type a question", "Right answer"], classifier: ["Type a text to label", "Right label"] };
+const LABELS = {
+  translator: ["Type a sentence to translate", "Right translation"],
+  task: ["Type a question", "Right answer"],
+  classifier: ["Type a text to label", "Right label"],
+};
 /** @param {Model | null} model */
 const keyOf = (model) => `poke ${model?.id} ${model?.version}`;
 /** @param {unknown} a @param {unknown} b */
@@ -23,7 +27,8 @@ function merged(edits) {
   const all = [];
   for (const edit of edits) {
     const last = all.at(-1)?.learn;
-    if (last && edit.learn && same({ ...last, steps: 0 }, { ...edit.learn, steps: 0 })) last.steps += edit.learn.steps;
+    if (last && edit.learn && same({ ...last, steps: 0 }, { ...edit.learn, steps: 0 }))
+      last.steps += edit.learn.steps;
     else all.push(structuredClone(edit));
   }
   return all;
@@ -51,18 +56,36 @@ class StudioHost {
       onType();
     };
     /** @param {string} name */
-    const field = (name) => element("textarea", { name, rows: 1, maxlength: 4000, spellcheck: "false", autocapitalize: "off", autocomplete: "off", dir: "auto", oninput });
+    const field = (name) =>
+      element("textarea", {
+        name,
+        rows: 1,
+        maxlength: 4000,
+        spellcheck: "false",
+        autocapitalize: "off",
+        autocomplete: "off",
+        dir: "auto",
+        oninput,
+      });
     this.text = field("text");
     this.target = field("target");
     this.textLabel = element("small");
     this.targetLabel = element("small");
     this.words = element("div", { class: "words" });
-    this.heading = element("div", { class: "ask" }, element("label", {}, this.textLabel, this.text), element("label", {}, this.targetLabel, this.target), this.words);
+    this.heading = element(
+      "div",
+      { class: "ask" },
+      element("label", {}, this.textLabel, this.text),
+      element("label", {}, this.targetLabel, this.target),
+      this.words,
+    );
     document.fonts.addEventListener("loadingdone", () => this.fit());
     addEventListener("resize", () => this.fit());
   }
 
-  get model() { return present(this.chosen); }
+  get model() {
+    return present(this.chosen);
+  }
 
   /** @param {string} word */
   addWord(word) {
@@ -77,12 +100,14 @@ class StudioHost {
     this.shownWords = null;
     this.heading.hidden = false;
     const [text, target] = LABELS[model.kind] ?? ["Type any text", "What should follow"];
-    [this.textLabel.textContent, this.targetLabel.textContent] = [text, target];
+    this.textLabel.textContent = text;
+    this.targetLabel.textContent = target;
   }
 
   // The example's target belongs to the example's text, and goes when that is changed.
   typed() {
-    if (this.targetIsOffered && this.target.value === this.scene?.data.target) this.target.value = "";
+    if (this.targetIsOffered && this.target.value === this.scene?.data.target)
+      this.target.value = "";
     this.targetIsOffered = false;
     return { text: this.text.value, target: this.target.value || null };
   }
@@ -97,7 +122,12 @@ class StudioHost {
   }
 
   /** @param {Place} place @returns {Example} */
-  exampleOf = ({ text, target, ids }) => ({ model: this.model.id, text: text ?? null, target: target ?? null, ids: ids ? ids.split(",").map(Number) : [] });
+  exampleOf = ({ text, target, ids }) => ({
+    model: this.model.id,
+    text: text ?? null,
+    target: target ?? null,
+    ids: ids ? ids.split(",").map(Number) : [],
+  });
 
   /** @param {Place} place */
   isStale(place) {
@@ -111,14 +141,20 @@ class StudioHost {
   open(place, poke) {
     const mine = ++this.newest;
     if (place.text !== undefined && this.text.value !== place.text) this.text.value = place.text;
-    const opened = this.queue.then(() => (mine === this.newest ? this.load(place, poke, mine) : this.scene));
+    const opened = this.queue.then(() =>
+      mine === this.newest ? this.load(place, poke, mine) : this.scene,
+    );
     this.queue = opened.catch(() => {});
     return opened;
   }
 
   /** @param {Place} place @param {Poke} poke @param {number} mine */
   async load(place, poke, mine) {
-    const wanted = { ...this.exampleOf(place), edits: merged(poke.edits), ...(poke.settings.optimizer && { optimizer: poke.optimizer, lr: poke.lr }) };
+    const wanted = {
+      ...this.exampleOf(place),
+      edits: merged(poke.edits),
+      ...(poke.settings.optimizer && { optimizer: poke.optimizer, lr: poke.lr }),
+    };
     /** @param {Phase} phase */
     const reach = async (phase) => {
       const { reach: had, ...known } = this.scene?.request ?? {};
@@ -128,10 +164,12 @@ class StudioHost {
       const data = await post("explore/overview", { scene: request });
       if (model === this.model) this.scene = new LiveScene(data, request, post);
     };
-    const isDeep = place.at && !/^(layer-|backward$)/.test(place.at) && this.model.parameters <= SMALL;
+    const isDeep =
+      place.at && !/^(layer-|backward$)/.test(place.at) && this.model.parameters <= SMALL;
     const hasLoss = () => !this.isStale(place) && this.scene?.steps.has("loss");
     if (!(isDeep && hasLoss())) await reach(phaseOf(place.at));
-    if (isDeep && hasLoss()) await reach("update"); // so that every link onward is known to lead somewhere
+    // With every pass fetched, each link onward is known to lead somewhere.
+    if (isDeep && hasLoss()) await reach("update");
     if (mine === this.newest) {
       this.showText(place);
       kept.set(keyOf(this.model), [poke.done, poke.undone]); // only once the studio has taken them
@@ -151,15 +189,42 @@ class StudioHost {
     this.fit();
     if (same(vocabulary, this.shownWords)) return;
     this.shownWords = vocabulary;
-    fill(this.words, vocabulary.length > 0 && element("small", {}, "It knows these words:"), vocabulary.map((word) => element("button", { class: "token", tabindex: -1, onclick: () => this.addWord(word) }, word)));
+    fill(
+      this.words,
+      vocabulary.length > 0 && element("small", {}, "It knows these words:"),
+      vocabulary.map((word) =>
+        element(
+          "button",
+          { class: "token", tabindex: -1, onclick: () => this.addWord(word) },
+          word,
+        ),
+      ),
+    );
   }
 
   /** @param {LiveScene} scene @param {Explorer} explorer */
   remarks(scene, { poke, tour, where }) {
     const start = tour.stops.length > 0 && element("a", { href: tour.link(1) }, "take the tour");
-    const teach = element("button", { class: "link", onclick: () => poke.learn(100) }, "teach it this text");
-    const isUntrained = scene.data.isUntrained && !poke.done.length && where.level === "model" && this.canLearn(scene) && !scene.data.isOwnTarget;
-    return [isUntrained && ["This model is untrained, so it only guesses. You can ", teach, start && [", or ", start], "."], ...scene.data.cautions].filter(Boolean);
+    const teach = element(
+      "button",
+      { class: "link", onclick: () => poke.learn(100) },
+      "teach it this text",
+    );
+    const isUntrained =
+      scene.data.isUntrained &&
+      !poke.done.length &&
+      where.level === "model" &&
+      this.canLearn(scene) &&
+      !scene.data.isOwnTarget;
+    return [
+      isUntrained && [
+        "This model is untrained, so it only guesses. You can ",
+        teach,
+        start && [", or ", start],
+        ".",
+      ],
+      ...scene.data.cautions,
+    ].filter(Boolean);
   }
 
   /** @param {LiveScene} scene */
@@ -174,13 +239,20 @@ class StudioHost {
   /** @param {LiveScene} scene @param {string} name */
   async saveModel(scene, name) {
     const id = await post("explore/model", { scene: scene.request, name });
-    const href = addressOf({ tab: "explore", model: id, text: scene.data.text, target: scene.data.target });
+    const href = addressOf({
+      tab: "explore",
+      model: id,
+      text: scene.data.text,
+      target: scene.data.target,
+    });
     return ["Saved as ", element("a", { href, "data-leaves": "" }, id.replace("run:", "")), "."];
   }
 
   /** @param {LiveScene} scene */
   async savePage(scene) {
-    const place = Object.entries(placeOf()).filter(([key]) => ["at", "head", "position", "token", "walkthrough"].includes(key));
+    const place = Object.entries(placeOf()).filter(([key]) =>
+      ["at", "head", "position", "token", "walkthrough"].includes(key),
+    );
     await download("explore/page", { scene: scene.request, place: Object.fromEntries(place) });
     return "The page is in your downloads.";
   }

@@ -30,7 +30,10 @@ const placeOf = (model) => ({ tab: place().tab === "train" ? "explore" : place()
 function entry({ id, name }) {
   const isOpen = id === place().model;
   const about = ABOUT[id] ?? SUGGESTED[id];
-  const link = { href: isOpen ? location.hash : addressOf(placeOf(id)), "aria-current": isOpen && "true" };
+  const link = {
+    href: isOpen ? location.hash : addressOf(placeOf(id)),
+    "aria-current": isOpen && "true",
+  };
   return element("a", link, element("bdi", {}, name), about && element("small", {}, about));
 }
 
@@ -45,7 +48,10 @@ export async function openPicker() {
     const models = await listModels();
     const groups = Object.entries(GROUPS).map(([group, title]) => {
       const entries = models.filter((model) => model.group === group).map(entry);
-      if (group === "run") entries.push(element("a", { href: "#train", class: "new" }, "+ Train one on your own text"));
+      if (group === "run")
+        entries.push(
+          element("a", { href: "#train", class: "new" }, "+ Train one on your own text"),
+        );
       return entries.length > 0 && element("section", {}, element("h3", {}, title), entries);
     });
     fill(byId("picker-list"), groups);

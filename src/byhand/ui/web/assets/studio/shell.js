@@ -29,7 +29,9 @@ function addressFor(tab) {
 function addTab(entry) {
   const link = element("a", { href: `#${entry.name}` }, entry.title);
   const root = element("div", { id: `tab-${entry.name}`, hidden: "" });
-  const sheets = entry.styles.map((path) => element("link", { rel: "stylesheet", href: `assets/${path}`, media: "not all" }));
+  const sheets = entry.styles.map((path) =>
+    element("link", { rel: "stylesheet", href: `assets/${path}`, media: "not all" }),
+  );
   const tab = { ...entry, link, root, sheets, scroll: 0 };
   link.addEventListener("click", () => link.setAttribute("href", addressFor(tab)));
   byId("studio-tabs").append(link);
@@ -85,8 +87,17 @@ async function follow() {
     fill(byId("model-name"), name.split("/").at(-1));
     document.title = `${tab.title} · ${name} · byhand`;
     if (tab !== shown || (model?.id !== chosen && !tab.needsNoModel)) {
-      const download = chosen.includes("/") && element("p", { class: "hint" }, "The first time, it is downloaded. The terminal shows how far that has got.");
-      const busy = [element("p", { class: "busy" }, tab.needsNoModel ? "" : `Opening ${name}`), !tab.needsNoModel && download];
+      const download =
+        chosen.includes("/") &&
+        element(
+          "p",
+          { class: "hint" },
+          "The first time, it is downloaded. The terminal shows how far that has got.",
+        );
+      const busy = [
+        element("p", { class: "busy" }, tab.needsNoModel ? "" : `Opening ${name}`),
+        !tab.needsNoModel && download,
+      ];
       waiting = setTimeout(() => mine === turn && reveal(null, busy), 400);
       const opening = tab.needsNoModel ? model : openModel("models/open", { model: chosen });
       tab.mounting ??= mount(tab);
@@ -96,7 +107,8 @@ async function follow() {
     }
   } catch (error) {
     const choose = element("button", { class: "primary", onclick: openPicker }, "Choose a model");
-    if (mine === turn) reveal(null, element("p", { class: "notice error" }, messageOf(error)), choose);
+    if (mine === turn)
+      reveal(null, element("p", { class: "notice error" }, messageOf(error)), choose);
     return;
   } finally {
     clearTimeout(waiting);

@@ -4,8 +4,17 @@
 
 /** @type {TabEntry[]} */
 export const TABS = [
-  { name: "explore", title: "Explore", styles: ["pictures.css", "explore/table.css", "explore/flow.css", "explore/explore.css"] },
-  { name: "train", title: "Train", styles: ["pictures.css", "vendor/uplot/uPlot.min.css", "report/report.css", "studio/train.css"], needsNoModel: true },
+  {
+    name: "explore",
+    title: "Explore",
+    styles: ["pictures.css", "explore/table.css", "explore/flow.css", "explore/explore.css"],
+  },
+  {
+    name: "train",
+    title: "Train",
+    styles: ["pictures.css", "vendor/uplot/uPlot.min.css", "report/report.css", "studio/train.css"],
+    needsNoModel: true,
+  },
   { name: "use", title: "Use", styles: ["pictures.css", "studio/use.css"] },
   { name: "patch", title: "Patch", styles: ["studio/patch.css"] },
   { name: "practice", title: "Practice", styles: ["explore/table.css", "studio/practice.css"] },

@@ -5,14 +5,17 @@ import { mountRun } from "./train/run.js";
 
 /** @param {HTMLElement} root */
 export function mount(root) {
-  const [formPage, runPage] = [element("main", { class: "page train" }), element("main", { class: "page train" })];
+  const formPage = element("main", { class: "page train" });
+  const runPage = element("main", { class: "page train" });
   fill(root, formPage, runPage);
-  const [form, run] = [mountForm(formPage), mountRun(runPage)];
+  const form = mountForm(formPage);
+  const run = mountRun(runPage);
   return {
     /** @param {Place} place */
     show(place) {
       if (runPage.hidden === Boolean(place.run)) scrollTo(0, 0);
-      [formPage.hidden, runPage.hidden] = [Boolean(place.run), !place.run];
+      formPage.hidden = Boolean(place.run);
+      runPage.hidden = !place.run;
       (place.run ? form : run).hide();
       (place.run ? run : form).show(place);
     },

@@ -232,7 +232,12 @@ interface WrittenToken {
 }
 
 interface Sentence {
-  search: { source: string; choices: Choice[]; beams: PartialTranslation[][]; found: Translation[] };
+  search: {
+    source: string;
+    choices: Choice[];
+    beams: PartialTranslation[][];
+    found: Translation[];
+  };
   labels: Record<number, string>;
   end: number; // the id of the end token
   spelt: string | null;
@@ -273,7 +278,11 @@ interface Tab extends TabEntry {
 }
 
 /** A labelled input or menu. What else it has are the control's attributes. */
-type FieldOptions = Attributes<HTMLInputElement | HTMLSelectElement> & { name: string; label: string; hint?: string };
+type FieldOptions = Attributes<HTMLInputElement | HTMLSelectElement> & {
+  name: string;
+  label: string;
+  hint?: string;
+};
 
 /** It changes the form's settings. An empty or false value takes one out. */
 type ChangeSettings = (settings: Record<string, string | false | null | undefined>) => void;

@@ -22,14 +22,37 @@ export function mount(root) {
   let turns = [];
   let shownAt = ""; // the address
 
-  const [title, lead] = [element("h1"), element("p", { class: "lead" })];
-  const modes = segments("What to do", { chat: "Chat", text: "Continue a text" }, (wanted) => go({ tab: "use", model: model.id, mode: wanted }));
-  const prompt = element("textarea", { rows: 2, dir: "auto", name: "prompt", onkeydown: submitOnEnter, oninput: ({ target }) => kept.set(key("draft"), target.value) });
-  const [chips, untrained, problem, command] = [element("div", { class: "chips" }), element("p", { class: "notice" }), problemLine(), element("div")];
+  const title = element("h1");
+  const lead = element("p", { class: "lead" });
+  const modes = segments("What to do", { chat: "Chat", text: "Continue a text" }, (wanted) =>
+    go({ tab: "use", model: model.id, mode: wanted }),
+  );
+  const prompt = element("textarea", {
+    rows: 2,
+    dir: "auto",
+    name: "prompt",
+    onkeydown: submitOnEnter,
+    oninput: ({ target }) => kept.set(key("draft"), target.value),
+  });
+  const chips = element("div", { class: "chips" });
+  const untrained = element("p", { class: "notice" });
+  const problem = problemLine();
+  const command = element("div");
   const button = element("button", { class: "primary" });
-  const restart = element("button", { type: "button", class: "quiet", onclick: () => begin([]) }, "New chat");
+  const restart = element(
+    "button",
+    { type: "button", class: "quiet", onclick: () => begin([]) },
+    "New chat",
+  );
   const settings = mountSettings();
-  const form = element("form", { class: "card composer", onsubmit: submit }, prompt, chips, element("div", { class: "controls" }, button, restart, settings.main), settings.more);
+  const form = element(
+    "form",
+    { class: "card composer", onsubmit: submit },
+    prompt,
+    chips,
+    element("div", { class: "controls" }, button, restart, settings.main),
+    settings.more,
+  );
   const output = element("div", { class: "output" });
   const legend = drawLegend();
   const result = element("section", { class: "card result" }, legend, output);
@@ -39,7 +62,14 @@ export function mount(root) {
     remember({ token: index });
   });
   const main = element("div", { class: "main" });
-  const page = element("main", { class: "page use" }, element("header", {}, title, modes.node), lead, untrained, element("div", { class: "columns" }, main, explanation.node));
+  const page = element(
+    "main",
+    { class: "page use" },
+    element("header", {}, title, modes.node),
+    lead,
+    untrained,
+    element("div", { class: "columns" }, main, explanation.node),
+  );
   fill(root, page);
 
   /** @param {string} what */
@@ -107,7 +137,9 @@ export function mount(root) {
     const first = tokens.count();
     const draw = drawTurn(output, turn, mode, tokens);
     turns.push(turn);
-    [result.hidden, restart.hidden, chips.hidden] = [false, !chats, chats];
+    result.hidden = false;
+    restart.hidden = !chats;
+    chips.hidden = chats;
     if (chats) {
       prompt.value = "";
       kept.set(key("draft"), "");
@@ -115,7 +147,11 @@ export function mount(root) {
     remember({ ...settings.typed(), ...(!chats && { text, drawn: seed, token: null }) });
     let failure = null;
     try {
-      for await (const item of stream(mode.route, { model: model.id, ...turn.request }, controller.signal)) {
+      for await (const item of stream(
+        mode.route,
+        { model: model.id, ...turn.request },
+        controller.signal,
+      )) {
         if ("command" in item) {
           fill(command, item.command && commandLine(item.command));
           turn.seed = item.seed;
@@ -139,7 +175,13 @@ export function mount(root) {
     fill(problem, failure);
     const hasEnded = turn.items.some((item) => "ends" in item && item.ends);
     if (turn.items.length === turn.request.max_tokens && !hasEnded) {
-      output.append(element("p", { class: "hint" }, `It stopped at ${turn.items.length} tokens. “More settings” can raise that.`));
+      output.append(
+        element(
+          "p",
+          { class: "hint" },
+          `It stopped at ${turn.items.length} tokens. “More settings” can raise that.`,
+        ),
+      );
     }
     if (chats) kept.set(key("chat"), turns);
     if (wantedToken !== null) tokens.choose(Number(wantedToken));
@@ -151,17 +193,29 @@ export function mount(root) {
     fill(untrained);
     const found = await suggest("use/suggestions", { model: model.id });
     /** @param {string} text */
-    const chip = (text) => element("button", { type: "button", onclick: () => typeAndSend(text) }, text);
+    const chip = (text) =>
+      element("button", { type: "button", onclick: () => typeAndSend(text) }, text);
     const prompts = !found.prompts.length && found.pretrained ? mode.suggestions : found.prompts;
     fill(chips, prompts.length > 0 && element("small", {}, "Try"), prompts.map(chip));
-    const train = element("a", { href: addressOf({ tab: "train", example: model.id }) }, "Train it: that takes a second.");
-    fill(untrained, found.untrained && [`${model.name} has only its starting weights, so expect nonsense. `, train]);
+    const train = element(
+      "a",
+      { href: addressOf({ tab: "train", example: model.id }) },
+      "Train it: that takes a second.",
+    );
+    fill(
+      untrained,
+      found.untrained && [
+        `${model.name} has only its starting weights, so expect nonsense. `,
+        train,
+      ],
+    );
   }
 
   /** @param {Place} at @param {Model} facts */
   function show(at, facts) {
     if (location.hash === shownAt && facts.version === model.version) return;
-    [model, shownAt] = [facts, location.hash];
+    model = facts;
+    shownAt = location.hash;
     mode = MODES[model.kind === "chat" && at.mode === "text" ? "text" : model.kind];
     modes.node.hidden = model.kind !== "chat";
     modes.press(mode.name);

@@ -14,9 +14,16 @@ export function columnsOf({ field, source, target }) {
 
 /** @param {ChangeSettings} change */
 export function mountColumns(change) {
-  const [list, header] = [element("ul"), element("input", { type: "checkbox", name: "header", onchange: setHeader })];
+  const list = element("ul");
+  const header = element("input", { type: "checkbox", name: "header", onchange: setHeader });
   const headerLabel = element("label", {}, header, " The first row is a header");
-  const node = element("details", { class: "columns" }, element("summary", {}, "Choose the columns"), list, headerLabel);
+  const node = element(
+    "details",
+    { class: "columns" },
+    element("summary", {}, "Choose the columns"),
+    list,
+    headerLabel,
+  );
   /** @type {NonNullable<Preview["table"]>} */
   let table = [];
   let hasHeader = true;
@@ -24,42 +31,70 @@ export function mountColumns(change) {
 
   // To name a cell of the first row is to tell the reader that the row is a header.
   /** @param {boolean} isHeader */
-  const titlesWith = (isHeader) => table.map(([name, cells]) => (isHeader && !hasHeader ? cells[0].trim() : name));
+  const titlesWith = (isHeader) =>
+    table.map(([name, cells]) => (isHeader && !hasHeader ? cells[0].trim() : name));
   /** @param {boolean} isHeader */
   function keysWith(isHeader) {
     const titles = titlesWith(isHeader);
-    return titles.some((title) => !title || title.includes(",")) ? titles.map((_, index) => `${index + 1}`) : titles;
+    return titles.some((title) => !title || title.includes(","))
+      ? titles.map((_, index) => `${index + 1}`)
+      : titles;
   }
 
   /** @param {number} index @param {string} role */
   function assign(index, role) {
-    const [order, key] = [place(), keysWith(header.checked)[index]];
+    const order = place();
+    const key = keysWith(header.checked)[index];
     /** @param {string} other */
-    const stays = (other) => order[other] !== key && (!role || (other === "field") === (role === "field"));
-    const settings = Object.fromEntries(roles.map((other) => [other, other === role ? key : stays(other) && order[other]]));
+    const stays = (other) =>
+      order[other] !== key && (!role || (other === "field") === (role === "field"));
+    const settings = Object.fromEntries(
+      roles.map((other) => [other, other === role ? key : stays(other) && order[other]]),
+    );
     change({ ...settings, lines: settings.field && order.lines });
     draw();
   }
 
   function setHeader() {
-    const [order, before, after] = [place(), keysWith(!header.checked), keysWith(header.checked)];
-    change({ header: header.checked && "true", ...Object.fromEntries(roles.map((role) => [role, after[before.indexOf(order[role] ?? "")]])) });
+    const order = place();
+    const before = keysWith(!header.checked);
+    const after = keysWith(header.checked);
+    change({
+      header: header.checked && "true",
+      ...Object.fromEntries(roles.map((role) => [role, after[before.indexOf(order[role] ?? "")]])),
+    });
     draw();
   }
 
   /** @param {string} title @param {number} index */
   function line(title, index) {
-    const options = Object.entries({ "": "", ...ROLES }).map(([value, text]) => element("option", { value }, text));
-    const menu = element("select", { "aria-label": `Use of column ${title}`, onchange: ({ target }) => assign(index, target.value) }, options);
+    const options = Object.entries({ "": "", ...ROLES }).map(([value, text]) =>
+      element("option", { value }, text),
+    );
+    const menu = element(
+      "select",
+      {
+        "aria-label": `Use of column ${title}`,
+        onchange: ({ target }) => assign(index, target.value),
+      },
+      options,
+    );
     const cells = table[index][1].slice(header.checked ? 1 : 0);
-    return element("li", {}, element("bdi", {}, hasHeader || header.checked ? title : `Column ${title}`), element("small", { dir: "auto" }, cells.join(" · ")), menu);
+    return element(
+      "li",
+      {},
+      element("bdi", {}, hasHeader || header.checked ? title : `Column ${title}`),
+      element("small", { dir: "auto" }, cells.join(" · ")),
+      menu,
+    );
   }
 
   // The menus are made anew only for another table, so that an open one stays open.
   function draw() {
     const order = place();
     header.checked = Boolean(order.header);
-    const [keys, design] = [keysWith(header.checked), JSON.stringify([table, header.checked])];
+    const keys = keysWith(header.checked);
+    const design = JSON.stringify([table, header.checked]);
     if (design !== drawn) fill(list, titlesWith(header.checked).map(line));
     drawn = design;
     list.querySelectorAll("select").forEach((menu, index) => {
@@ -70,8 +105,10 @@ export function mountColumns(change) {
 
   /** @param {Partial<Preview>} preview @param {boolean} isNeeded */
   function show(preview, isNeeded) {
-    [table, hasHeader] = [preview.table ?? [], preview.has_header ?? false];
-    [node.hidden, headerLabel.hidden] = [!table.length, hasHeader];
+    table = preview.table ?? [];
+    hasHeader = preview.has_header ?? false;
+    node.hidden = !table.length;
+    headerLabel.hidden = hasHeader;
     node.open = table.length > 0 && (node.open || isNeeded || roles.some((role) => place()[role]));
     draw();
   }

@@ -28,14 +28,35 @@ export function mountRun(root) {
   /** @type {Run | null} */
   let other = null; // the report that it is compared with
 
-  const [title, state, actions] = [element("h1"), element("span", { role: "status" }), element("div", { class: "controls" })];
-  const [bar, pace, problem] = [element("progress", { max: 1, "aria-label": "Progress" }), element("p", { class: "pace" }), problemLine()];
-  const [facts, notes, command] = [element("div", { class: "facts" }), element("div"), element("div")];
-  const compare = element("select", { name: "with", "aria-label": "Compare with another run", onchange: compareWith });
+  const title = element("h1");
+  const state = element("span", { role: "status" });
+  const actions = element("div", { class: "controls" });
+  const bar = element("progress", { max: 1, "aria-label": "Progress" });
+  const pace = element("p", { class: "pace" });
+  const problem = problemLine();
+  const facts = element("div", { class: "facts" });
+  const notes = element("div");
+  const command = element("div");
+  const compare = element("select", {
+    name: "with",
+    "aria-label": "Compare with another run",
+    onchange: compareWith,
+  });
   const pictures = element("div");
   const view = mountReport(pictures);
   const back = element("a", { href: "#train", class: "back" }, "← New run, and all runs");
-  fill(root, back, element("header", {}, element("div", {}, title, state), actions), bar, pace, facts, problem, notes, pictures, command);
+  fill(
+    root,
+    back,
+    element("header", {}, element("div", {}, title, state), actions),
+    bar,
+    pace,
+    facts,
+    problem,
+    notes,
+    pictures,
+    command,
+  );
 
   /** @template T @param {Promise<T>} request */
   const attempt = (request) =>
@@ -56,14 +77,30 @@ export function mountRun(root) {
     /** @param {string} text @param {() => unknown} onclick */
     const button = (text, onclick, kind = "") => element("button", { class: kind, onclick }, text);
     /** @param {string} text @param {string} tab */
-    const link = (text, tab, kind = "") => element("a", { class: `button ${kind}`, href: addressOf({ tab, model }) }, text);
-    const save = () => attempt(download("train/report", { names: other ? [name, other.name] : [name] }));
+    const link = (text, tab, kind = "") =>
+      element("a", { class: `button ${kind}`, href: addressOf({ tab, model }) }, text);
+    const save = () =>
+      attempt(download("train/report", { names: other ? [name, other.name] : [name] }));
     const hadFocus = actions.contains(document.activeElement);
     if (isRunning(run.state)) {
-      fill(actions, run.state === "stopping" ? element("button", { "aria-disabled": "true" }, "Saving…") : button("Stop", () => act("train/stop")));
+      fill(
+        actions,
+        run.state === "stopping"
+          ? element("button", { "aria-disabled": "true" }, "Saving…")
+          : button("Stop", () => act("train/stop")),
+      );
     } else {
       const resume = run.resumable && button("Resume", () => act("train/resume"), "primary");
-      fill(actions, resume, report && [link("Try it", "use", resume ? "" : "primary"), link("Explore it", "explore"), button("Save the report", save), compare]);
+      fill(
+        actions,
+        resume,
+        report && [
+          link("Try it", "use", resume ? "" : "primary"),
+          link("Explore it", "explore"),
+          button("Save the report", save),
+          compare,
+        ],
+      );
     }
     const first = actions.firstChild;
     if (hadFocus && first instanceof HTMLElement) first.focus();
@@ -79,23 +116,44 @@ export function mountRun(root) {
     const saved = running ? null : report;
     // Here there is a button in place of --resume.
     const shown = saved?.facts.filter((fact) => !fact.includes("--resume"));
-    fill(facts, shown?.map((fact) => element("span", {}, `${fact} `)));
-    if (!running && !report && !run.error) fill(facts, "It was stopped before its first step, so there is nothing to keep.");
-    fill(command, saved && run.command && commandLine(run.command, "To repeat this run from a terminal"));
+    fill(
+      facts,
+      shown?.map((fact) => element("span", {}, `${fact} `)),
+    );
+    if (!running && !report && !run.error)
+      fill(facts, "It was stopped before its first step, so there is nothing to keep.");
+    fill(
+      command,
+      saved && run.command && commandLine(run.command, "To repeat this run from a terminal"),
+    );
     if (run.error) fill(problem, run.error);
   }
 
   /** @param {RunStatus} run */
   function drawProgress(run) {
     const now = run.pace;
-    fill(notes, isRunning(run.state) && !now && run.notes.map((note) => element("p", { class: "hint" }, note)));
+    fill(
+      notes,
+      isRunning(run.state) &&
+        !now &&
+        run.notes.map((note) => element("p", { class: "hint" }, note)),
+    );
     if (!now) {
       bar.removeAttribute("value");
       return fill(pace, "Reading the data, and setting up the model.");
     }
     bar.value = now.step / now.steps;
-    const parts = [`step ${count(now.step)} of ${now.fixed ? "" : "about "}${count(now.steps)}`, `training loss ${now.batch_loss.toFixed(3)}`, `${count(Math.round(now.tokens_per_second))} tokens a second`, `${duration(now.seconds_left)} left`];
-    fill(pace, parts.map((part) => element("span", {}, part)), element("small", {}, "You can close this page: training goes on."));
+    const parts = [
+      `step ${count(now.step)} of ${now.fixed ? "" : "about "}${count(now.steps)}`,
+      `training loss ${now.batch_loss.toFixed(3)}`,
+      `${count(Math.round(now.tokens_per_second))} tokens a second`,
+      `${duration(now.seconds_left)} left`,
+    ];
+    fill(
+      pace,
+      parts.map((part) => element("span", {}, part)),
+      element("small", {}, "You can close this page: training goes on."),
+    );
   }
 
   /** @param {RunStatus} run */
@@ -105,7 +163,11 @@ export function mountRun(root) {
     const now = run.pace;
     let live = null;
     if (now) {
-      const expected = { step: now.steps, tokens: (now.tokens * now.steps) / now.step, seconds: now.seconds + now.seconds_left };
+      const expected = {
+        step: now.steps,
+        tokens: (now.tokens * now.steps) / now.step,
+        seconds: now.seconds + now.seconds_left,
+      };
       live = { expected, batches: run.curve, sample: run.sample };
     }
     view.show([{ ...report, live }, ...(other ? [other] : [])]);
@@ -132,13 +194,17 @@ export function mountRun(root) {
   // The other tabs now open on this model.
   function settle() {
     attempt(listOthers());
-    if (place().model !== `run:${name}`) location.replace(addressOf({ ...place(), model: `run:${name}` }));
+    if (place().model !== `run:${name}`)
+      location.replace(addressOf({ ...place(), model: `run:${name}` }));
   }
 
   async function listOthers() {
     const { runs } = await askHoldings("train/holdings");
-    const options = runs.filter((each) => each.name !== name && !isRunning(each.state)).map((each) => element("option", { value: each.name }, each.name));
-    fill(compare, element("option", { value: "" }, "Compare with…"), options).hidden = !options.length;
+    const options = runs
+      .filter((each) => each.name !== name && !isRunning(each.state))
+      .map((each) => element("option", { value: each.name }, each.name));
+    fill(compare, element("option", { value: "" }, "Compare with…"), options).hidden =
+      !options.length;
     compare.value = place().with ?? "";
   }
 

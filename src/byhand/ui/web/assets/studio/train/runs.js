@@ -7,7 +7,8 @@ import { addressOf } from "../address.js";
 export const isRunning = (state) => ["starting", "training", "stopping"].includes(state);
 
 /** @param {RunState} state */
-export const drawState = (state) => element("span", { class: `state ${isRunning(state) ? "running" : state}` }, state);
+export const drawState = (state) =>
+  element("span", { class: `state ${isRunning(state) ? "running" : state}` }, state);
 
 /** @param {RunSummary} run */
 function result({ step, loss, scores }) {
@@ -20,6 +21,13 @@ function result({ step, loss, scores }) {
 /** @param {HTMLElement} node @param {RunSummary[]} runs */
 export function drawRuns(node, runs) {
   /** @param {RunSummary} run */
-  const line = (run) => element("a", { href: addressOf({ tab: "train", run: run.name }) }, element("bdi", {}, run.name), element("small", {}, result(run)), drawState(run.state));
+  const line = (run) =>
+    element(
+      "a",
+      { href: addressOf({ tab: "train", run: run.name }) },
+      element("bdi", {}, run.name),
+      element("small", {}, result(run)),
+      drawState(run.state),
+    );
   fill(node, runs.length > 0 && [element("h2", {}, "Your runs"), runs.map(line)]);
 }

@@ -18,7 +18,10 @@ const TASKS = {
 const SIZES = { digits: ["Digits", 3], modulus: ["Modulus", 113], length: ["Length", 8] };
 const EXAMPLES = {
   shakespeare: ["Shakespeare", "A million characters of the plays. Downloads 1 MB."],
-  multi30k: ["English to German", "Multi30k: 29,000 image captions, for non-commercial use. Downloads 1 MB."],
+  multi30k: [
+    "English to German",
+    "Multi30k: 29,000 image captions, for non-commercial use. Downloads 1 MB.",
+  ],
   tinyllm: ["tinyllm", "Six short lines, for a model that can be worked out by hand."],
   dog: ["dog", "The smallest translator, from English to German."],
 };
@@ -36,30 +39,89 @@ export function mountSources({ choose, change }) {
   const problem = problemLine();
   const tabs = segments("What to train on", KINDS, open);
 
-  const input = element("input", { type: "file", multiple: "", onchange: ({ target }) => take([...(target.files ?? [])]) });
+  const input = element("input", {
+    type: "file",
+    multiple: "",
+    onchange: ({ target }) => take([...(target.files ?? [])]),
+  });
   const invitation = element("b", {}, "Drop a file here, or choose one");
-  const formats = element("small", {}, "A book, code, a list of names, or a table of sentence pairs: text, CSV, JSON, Excel.");
+  const formats = element(
+    "small",
+    {},
+    "A book, code, a list of names, or a table of sentence pairs: text, CSV, JSON, Excel.",
+  );
   const limit = element("small");
   const drop = element("label", { class: "drop" }, input, invitation, formats, limit);
   const earlier = element("div", { class: "chips" });
 
-  const text = element("textarea", { rows: 9, dir: "auto", "aria-label": "Text to train on", placeholder: "Paste a story, a song, some code, or a list with one item on each line. More is better: ten pages are a start.", oninput: typed });
-  const read = element("button", { type: "button", class: "primary", onclick: () => take([new File([text.value], "pasted.txt")]) }, "Read this text");
+  const text = element("textarea", {
+    rows: 9,
+    dir: "auto",
+    "aria-label": "Text to train on",
+    placeholder:
+      "Paste a story, a song, some code, or a list with one item on each line. More is better: ten pages are a start.",
+    oninput: typed,
+  });
+  const read = element(
+    "button",
+    {
+      type: "button",
+      class: "primary",
+      onclick: () => take([new File([text.value], "pasted.txt")]),
+    },
+    "Read this text",
+  );
   text.value = kept.get("pasted") ?? "";
   read.disabled = !text.value.trim();
 
   /** @param {string} key @param {string} value @param {...Child} content */
-  const tile = (key, value, ...content) => element("button", { type: "button", class: "tile", name: key, value, onclick: () => choose({ [key]: value }) }, content);
-  const tasks = Object.entries(TASKS).map(([name, [title, prompt, answer]]) => tile("task", name, element("b", {}, title), element("code", {}, prompt, element("em", {}, answer))));
-  const examples = Object.entries(EXAMPLES).map(([name, [title, about]]) => tile("example", name, element("b", {}, title), element("small", {}, about)));
+  const tile = (key, value, ...content) =>
+    element(
+      "button",
+      { type: "button", class: "tile", name: key, value, onclick: () => choose({ [key]: value }) },
+      content,
+    );
+  const tasks = Object.entries(TASKS).map(([name, [title, prompt, answer]]) =>
+    tile(
+      "task",
+      name,
+      element("b", {}, title),
+      element("code", {}, prompt, element("em", {}, answer)),
+    ),
+  );
+  const examples = Object.entries(EXAMPLES).map(([name, [title, about]]) =>
+    tile("example", name, element("b", {}, title), element("small", {}, about)),
+  );
   const sizes = Object.entries(SIZES).map(([name, [label, usual]]) =>
-    field({ name, label, hint: `--${name}`, type: "number", min: 1, placeholder: usual, oninput: ({ target }) => change({ [name]: target.value }) }),
+    field({
+      name,
+      label,
+      hint: `--${name}`,
+      type: "number",
+      min: 1,
+      placeholder: usual,
+      oninput: ({ target }) => change({ [name]: target.value }),
+    }),
   );
 
   const panes = {
     file: element("div", {}, drop, earlier),
     paste: element("div", {}, text, read),
-    task: element("div", {}, element("p", { class: "hint" }, "It trains on some examples, and is tested on others that it never saw."), element("div", { class: "tiles" }, tasks), element("div", { class: "fields" }, sizes.map(({ node }) => node))),
+    task: element(
+      "div",
+      {},
+      element(
+        "p",
+        { class: "hint" },
+        "It trains on some examples, and is tested on others that it never saw.",
+      ),
+      element("div", { class: "tiles" }, tasks),
+      element(
+        "div",
+        { class: "fields" },
+        sizes.map(({ node }) => node),
+      ),
+    ),
     example: element("div", { class: "tiles wide" }, examples),
   };
   const node = element("div", { class: "sources" }, tabs.node, Object.values(panes), problem);
@@ -89,13 +151,26 @@ export function mountSources({ choose, change }) {
     try {
       for (const file of files) {
         // The server refuses it too, but a browser would first send it all.
-        if (file.size > holdings.upload_limit) throw new Error(`${file.name} is over ${holdings.upload_limit / 1e6} MB, the limit for an upload. “byhand train” in a terminal has none.`);
+        if (file.size > holdings.upload_limit)
+          throw new Error(
+            `${file.name} is over ${holdings.upload_limit / 1e6} MB, the limit for an upload. “byhand train” in a terminal has none.`,
+          );
         fill(invitation, element("span", { class: "busy" }, `Copying ${file.name}`));
-        await file.slice(0, 1).arrayBuffer().catch(() => Promise.reject(new Error(`${file.name} cannot be read. If it is a folder, drop the files that are in it.`)));
+        await file
+          .slice(0, 1)
+          .arrayBuffer()
+          .catch(() =>
+            Promise.reject(
+              new Error(
+                `${file.name} cannot be read. If it is a folder, drop the files that are in it.`,
+              ),
+            ),
+          );
         names.push((await upload("train/upload", file)).name);
       }
       holdings.files = [...new Set([...names, ...holdings.files])];
-      if (mine === turn && sourceOf(order) === before) choose({ files: [...new Set(names)].join("/") });
+      if (mine === turn && sourceOf(order) === before)
+        choose({ files: [...new Set(names)].join("/") });
     } catch (error) {
       fill(problem, messageOf(error));
     }
@@ -106,12 +181,24 @@ export function mountSources({ choose, change }) {
   function listFiles() {
     const chosen = order.files?.split("/") ?? [];
     /** @param {string} name */
-    const chip = (name) => element("button", { type: "button", value: name, "aria-pressed": `${chosen.includes(name)}`, onclick: () => choose({ files: name }) }, name);
+    const chip = (name) =>
+      element(
+        "button",
+        {
+          type: "button",
+          value: name,
+          "aria-pressed": `${chosen.includes(name)}`,
+          onclick: () => choose({ files: name }),
+        },
+        name,
+      );
     const names = [...new Set([...holdings.files.slice(0, 12), ...chosen])];
     const buttons = () => [...earlier.querySelectorAll("button")];
     const focused = buttons().find((button) => button === document.activeElement)?.value;
     fill(earlier, names.length > 0 && element("small", {}, "In the workspace"), names.map(chip));
-    buttons().find(({ value }) => value === focused)?.focus();
+    buttons()
+      .find(({ value }) => value === focused)
+      ?.focus();
   }
 
   return {
@@ -133,7 +220,8 @@ export function mountSources({ choose, change }) {
       order = given;
       if (order.task) open("task");
       else if (order.example) open("example");
-      for (const button of [...tasks, ...examples]) button.ariaPressed = String(order[button.name] === button.value);
+      for (const button of [...tasks, ...examples])
+        button.ariaPressed = String(order[button.name] === button.value);
       for (const { node, control } of sizes) {
         node.hidden = control.name !== TASKS[order.task ?? ""]?.[3];
         if (control !== document.activeElement) control.value = order[control.name] ?? "";

@@ -1,7 +1,16 @@
 // What differs among the kinds of model. `request(text, settings, earlier turns)` is for the route.
-const SAMPLING = ["temperature", "top_k", "top_p", "min_p", "repetition_penalty", "max_tokens", "seed"];
+const SAMPLING = [
+  "temperature",
+  "top_k",
+  "top_p",
+  "min_p",
+  "repetition_penalty",
+  "max_tokens",
+  "seed",
+];
 /** @param {Turn} turn */
-const replyOf = ({ items }) => items.map((item) => ("choice" in item ? item.choice.text : "")).join("");
+const replyOf = ({ items }) =>
+  items.map((item) => ("choice" in item ? item.choice.text : "")).join("");
 
 /** @type {Record<ModelKind, Mode>} */
 export const MODES = {
@@ -26,8 +35,18 @@ export const MODES = {
     settings: [...SAMPLING, "system"],
     route: "use/write",
     request(text, { system, ...settings }, earlier) {
-      const said = earlier.flatMap((turn) => [{ role: "user", content: turn.text }, { role: "assistant", content: replyOf(turn) }]);
-      return { messages: [...(system ? [{ role: "system", content: system }] : []), ...said, { role: "user", content: text }], ...settings };
+      const said = earlier.flatMap((turn) => [
+        { role: "user", content: turn.text },
+        { role: "assistant", content: replyOf(turn) },
+      ]);
+      return {
+        messages: [
+          ...(system ? [{ role: "system", content: system }] : []),
+          ...said,
+          { role: "user", content: text },
+        ],
+        ...settings,
+      };
     },
   },
   translator: {

@@ -6,14 +6,23 @@ import { addressOf, place } from "../address.js";
 
 const RAREST = 0.001; // and anything less probable has the full shade
 /** @param {number} probability */
-const shade = (probability) => `--shade: ${Math.round(5 + 80 * Math.min(1, Math.log(probability) / Math.log(RAREST)))}%`;
+const shade = (probability) =>
+  `--shade: ${Math.round(5 + 80 * Math.min(1, Math.log(probability) / Math.log(RAREST)))}%`;
 
 /** @param {Choice} choice */
-export const chosenOf = ({ candidates, id }) => present(candidates.find((candidate) => candidate.id === id));
+export const chosenOf = ({ candidates, id }) =>
+  present(candidates.find((candidate) => candidate.id === id));
 
 export function drawLegend() {
-  const swatches = [1, 0.1, 0.01, RAREST].map((share) => element("span", { class: "shaded", style: shade(share) }, `${100 * share}%`));
-  return element("p", { class: "legend hint" }, element("span", {}, "The model's probability ", swatches), element("span", {}, "Choose a token to see why it came."));
+  const swatches = [1, 0.1, 0.01, RAREST].map((share) =>
+    element("span", { class: "shaded", style: shade(share) }, `${100 * share}%`),
+  );
+  return element(
+    "p",
+    { class: "legend hint" },
+    element("span", {}, "The model's probability ", swatches),
+    element("span", {}, "Choose a token to see why it came."),
+  );
 }
 
 // The tokens in `output` are one stop for Tab. The arrow keys move among them.
@@ -49,7 +58,15 @@ export function mountTokens(output, onChoice) {
 
   output.addEventListener("keydown", (event) => {
     const index = all.findIndex(({ node }) => node === event.target);
-    const to = { ArrowLeft: index - 1, ArrowRight: index + 1, Home: 0, End: all.length - 1, Enter: index, " ": index, Escape: null }[event.key];
+    const to = {
+      ArrowLeft: index - 1,
+      ArrowRight: index + 1,
+      Home: 0,
+      End: all.length - 1,
+      Enter: index,
+      " ": index,
+      Escape: null,
+    }[event.key];
     if (index < 0 || to === undefined || event.altKey || event.metaKey) return;
     event.preventDefault();
     choose(to, true);
@@ -62,18 +79,31 @@ export function mountTokens(output, onChoice) {
     const { probability } = chosenOf(choice);
     const label = labels[choice.id];
     /** @param {PointerEvent} event */
-    const tip = (event) => event.pointerType === "mouse" && showTip(event, element("bdi", {}, label), ` ${percent(probability)}`);
+    const tip = (event) =>
+      event.pointerType === "mouse" &&
+      showTip(event, element("bdi", {}, label), ` ${percent(probability)}`);
     // An end token has no text, and nor has a token that is only the start of a character.
     let kind = "";
     if (ends) kind = "end";
     else if (!choice.text) kind = "part";
     else if (choice.text.startsWith("\n")) kind = "break";
-    const attributes = { class: `shaded ${kind}`, style: shade(probability), role: "button", tabindex: index ? -1 : 0, "aria-pressed": "false", "aria-label": `${label}, ${percent(probability)}` };
+    const attributes = {
+      class: `shaded ${kind}`,
+      style: shade(probability),
+      role: "button",
+      tabindex: index ? -1 : 0,
+      "aria-pressed": "false",
+      "aria-label": `${label}, ${percent(probability)}`,
+    };
     const onclick = () => {
       hideTip();
       choose(index, true);
     };
-    const node = element("span", { ...attributes, "data-label": ends && label, onclick, onpointerenter: tip }, choice.text);
+    const node = element(
+      "span",
+      { ...attributes, "data-label": ends && label, onclick, onpointerenter: tip },
+      choice.text,
+    );
     all.push({ token, node });
     return node;
   }
@@ -126,9 +156,19 @@ function drawWritten(output, turn, mode, tokens) {
       const other = item.texts[id];
       return other ? before + (hasSpace ? other.replace(/^ /, "") : other) : null;
     }
-    const inside = () => ({ ids: ids.slice(position - item.read, position).join(), position: item.read - 1 });
+    const inside = () => ({
+      ids: ids.slice(position - item.read, position).join(),
+      position: item.read - 1,
+    });
     const upToHere = { ...turn.request, seed: turn.seed, max_tokens: made };
-    written.append(tokens.add({ ...item, upToHere, inside, textWith: mode.name === "text" ? textWith : undefined }));
+    written.append(
+      tokens.add({
+        ...item,
+        upToHere,
+        inside,
+        textWith: mode.name === "text" ? textWith : undefined,
+      }),
+    );
     ids.push(item.choice.id);
     text += item.choice.text;
   };
@@ -154,31 +194,74 @@ function drawSentence({ search, labels, end, spelt, answer, right }, mode, token
   const { source, choices, beams, found } = search;
   const whole = last(choices).context;
   const nodes = choices.map((choice, n) => {
-    const inside = () => ({ text: source, target: answer ?? found[0].text, ids: whole.join(), position: choice.context.length - 1 });
-    const best = choices.slice(0, n + 1).map(({ id }) => id).join();
+    const inside = () => ({
+      text: source,
+      target: answer ?? found[0].text,
+      ids: whole.join(),
+      position: choice.context.length - 1,
+    });
+    const best = choices
+      .slice(0, n + 1)
+      .map(({ id }) => id)
+      .join();
     const beam = found.length > 1 ? { partials: beams[n], best, end } : undefined;
     return tokens.add({ choice, labels, ends: choice.id === end, beam, inside });
   });
   if (mode.name === "task") {
-    const verdict = right !== null && (answer === right ? element("span", { class: "right" }, "✓ right") : element("span", { class: "wrong" }, `✗ it is ${right}`));
-    const respelt = found[0].text !== answer && "The model has its own spelling: numbers are padded with zeros, or the units come first, as on paper.";
+    const verdict =
+      right !== null &&
+      (answer === right
+        ? element("span", { class: "right" }, "✓ right")
+        : element("span", { class: "wrong" }, `✗ it is ${right}`));
+    const respelt =
+      found[0].text !== answer &&
+      "The model has its own spelling: numbers are padded with zeros, or the units come first, as on paper.";
     return element(
       "div",
       {},
-      element("p", { class: "answer" }, element("bdi", {}, source), " ", element("b", {}, answer || "(nothing)"), " ", verdict),
+      element(
+        "p",
+        { class: "answer" },
+        element("bdi", {}, source),
+        " ",
+        element("b", {}, answer || "(nothing)"),
+        " ",
+        verdict,
+      ),
       element("p", { class: "written spelt" }, element("span", { class: "given" }, spelt), nodes),
       respelt && element("p", { class: "hint" }, respelt),
     );
   }
   /** @param {Translation} translation */
-  const row = ({ text, score, complete }) => element("tr", {}, element("td", { dir: "auto" }, text || element("small", {}, "(nothing)"), !complete && element("small", {}, " (cut off)")), element("td", {}, withMinus(score.toFixed(3))));
-  const heads = element("tr", {}, element("th", {}, "All that the search found"), element("th", { title: "Log probability ÷ length to the power of the length penalty" }, "score"));
+  const row = ({ text, score, complete }) =>
+    element(
+      "tr",
+      {},
+      element(
+        "td",
+        { dir: "auto" },
+        text || element("small", {}, "(nothing)"),
+        !complete && element("small", {}, " (cut off)"),
+      ),
+      element("td", {}, withMinus(score.toFixed(3))),
+    );
+  const heads = element(
+    "tr",
+    {},
+    element("th", {}, "All that the search found"),
+    element(
+      "th",
+      { title: "Log probability ÷ length to the power of the length penalty" },
+      "score",
+    ),
+  );
   return element(
     "div",
     { class: "sentence" },
     element("p", { class: "source", dir: "auto" }, source),
     element("p", { class: "written", dir: "auto" }, nodes),
-    !found[0].complete && element("p", { class: "hint" }, "It never came to an end token, so it was cut off."),
+    !found[0].complete &&
+      element("p", { class: "hint" }, "It never came to an end token, so it was cut off."),
     found.length > 1 && element("table", { class: "found" }, heads, found.map(row)),
   );
 }
