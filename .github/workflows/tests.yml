@@ -37,6 +37,18 @@ jobs:
       - run: mypy
       - run: lint-imports
 
+  javascript:
+    name: Format, lint and types of the pages' JavaScript
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 22
+      - run: npm ci
+      - run: npm run check
+
   portable:
     name: ${{ matrix.os }}, Python ${{ matrix.python }}
     strategy:
