@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import typer.core
 
-from byhand.cli import wildcards
+from byhand.cli import options
 from byhand.ui import text
 
 pytestmark = pytest.mark.smoke
@@ -57,11 +57,11 @@ def test_wildcards_in_paths_are_expanded_on_windows_only(monkeypatch):
     for name in ("b.txt", "a.txt", "a.md", "[a].md", "[a]2.md"):
         Path(name).touch()
     arguments = ["*.txt", "[a].md", "[a]?.md", "*.csv", "-"]
-    monkeypatch.setattr(wildcards, "sys", SimpleNamespace(platform="linux"))
-    assert wildcards.expand_wildcards(arguments) == arguments
-    monkeypatch.setattr(wildcards, "sys", WINDOWS)
+    monkeypatch.setattr(options, "sys", SimpleNamespace(platform="linux"))
+    assert options.expand_wildcards(arguments) == arguments
+    monkeypatch.setattr(options, "sys", WINDOWS)
     expected = ["a.txt", "b.txt", "[a].md", "[a]2.md", "*.csv", "-"]
-    assert wildcards.expand_wildcards(arguments) == expected
+    assert options.expand_wildcards(arguments) == expected
 
 
 def test_a_closed_pipe_on_windows_is_a_broken_pipe(monkeypatch):

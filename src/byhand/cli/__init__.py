@@ -16,7 +16,7 @@ def main() -> NoReturn:
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         with system_errors_named(), redirect_stderr(cast(TextIO, Expendable(sys.stderr))):
-            # On Windows, Typer would expand %%, $$ and * even in a prompt. See `wildcards`.
+            # On Windows, Typer would expand %%, $$ and * even in a prompt.
             app(prog_name="byhand", windows_expand_args=False)
     except ByhandError as error:
         note(f"byhand: {error}")

@@ -1,38 +1,19 @@
-"""Each command: its flags, a call to the Python interface, and what it prints."""
+"""The list of commands, and the small ones. Each calls the Python interface, and prints."""
 
 import json
+import threading
+import webbrowser
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import byhand
-from byhand.cli import (
-    classifying,
-    comparing,
-    explaining,
-    generating,
-    lessons,
-    new,
-    patching,
-    scoring,
-    studio,
-    translating,
-)
-from byhand.cli.options import (
-    BlockFile,
-    BlockFiles,
-    Device,
-    Engine,
-    Json,
-    ModelName,
-    Precision,
-    with_options,
-)
-from byhand.cli.wildcards import expand_wildcards
-from byhand.errors import ByhandError
-from byhand.options import EvalOptions, TrainOptions
+from byhand.cli import explaining, lessons, training, using
+from byhand.cli.options import BlockFile, BlockFiles, Json, ModelName, expand_wildcards
+from byhand.cli.showing import say_written
 from byhand.ui.text import note, say, shell_command
 
 app = typer.Typer(
@@ -64,7 +45,32 @@ def byhand_command(
     """
 
 
-app.command()(studio.studio)
+@app.command()
+def studio(
+    name: Annotated[
+        str | None,
+        Argument(metavar="[MODEL]", help="A model folder, a Hugging Face id or a built-in."),
+    ] = None,
+    port: Annotated[
+        int | None,
+        Option(min=0, max=65535, help="0 picks a free one. Default: 7317, if that is free."),
+    ] = None,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+    workspace: Annotated[
+        Path, Option(help="The folder for what you upload, train and save.")
+    ] = Path("byhand-studio"),
+    block: BlockFiles = None,
+) -> None:
+    """Explore, train and use models in your browser."""
+    from byhand.studio.server import Server
+
+    server = Server(workspace.expanduser(), name, port, block or ())
+    say(server.address)
+    note(f"The studio is open, to this computer alone. It saves in {workspace}. Ctrl-C stops it.")
+    if not no_browser:  # in a thread, because some browsers return only when they are closed
+        threading.Thread(target=webbrowser.open, args=[server.address], daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        server.run()
 
 
 @app.command()
@@ -80,105 +86,41 @@ def demo(
         byhand.demo(name)
 
 
+app.command()(training.train)
+app.command()(training.compare)
+app.command()(using.generate)
+app.command()(using.translate)
+app.command()(using.score)
+app.command()(using.classify)
+app.command("eval")(using.evaluate)
+
+
 @app.command()
-@with_options(TrainOptions)
-def train(
-    data: Annotated[
-        list[str] | None,
-        Argument(
-            help="Files, folders, - for standard input, shakespeare, multi30k, tinyllm, dog, "
-            "or a model file from byhand new.",
-            callback=expand_wildcards,
-        ),
-    ] = None,
-    out: Annotated[Path | None, Option(help="The folder for the model.")] = None,
-    config: Annotated[Path | None, Option(help="A TOML file of these settings.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the model in --out.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Read and size, and train nothing.")] = False,
-    block: BlockFile = None,
+def new(
+    out: Annotated[Path, Option(help="The .toml or .xlsx file to write.")],
+    name: Annotated[
+        str, Argument(metavar="[MODEL]", help="A template, or any small model.")
+    ] = "gpt",
     as_json: Json = False,
-    **settings: Any,
 ) -> None:
-    """Train a language model on your text, or a translator on your sentence pairs.
+    """Write a model as a file to edit by hand: its words, its example and its weights.
 
-    What you leave out is chosen from the data, the time and the machine.
+    That file is then a MODEL for every command. The templates are:
+
+    \b
+      gpt          a small GPT
+      translator   an encoder and a decoder, with two vocabularies
+      encoder      an encoder alone
+      attention    attention from X and three matrices
+      qkv          attention from given Q, K and V
     """
-    from byhand.runtime.process_group import is_main_process
-    from byhand.ui import reports
-
-    if dry_run:
-        if resume:
-            raise ByhandError("--dry-run shows a new run. For a stopped one, use byhand info.")
-        plan = byhand.dry_run(*data or [], config=config, block=block, **settings)
-        return say(json.dumps(plan) if as_json else reports.described_plan(plan))
-    if out is None:
-        raise ByhandError("Name the folder for the model with --out, such as --out runs/first.")
-    try:
-        model = byhand.train(
-            *data or [],
-            out=out,
-            config=config,
-            resume=resume,
-            overwrite=overwrite,
-            block=block,
-            began=byhand.IMPORTED_AT,
-            **settings,
-        )
-    except byhand.Interrupted as stop:
-        if is_main_process():
-            note(str(stop))
-        raise typer.Exit(128 + stop.signal) from None
-    if not is_main_process():
-        return None
-    result = reports.outcome(model.saved)
-    if as_json:
-        say(json.dumps({"out": str(out), **result}))
-    else:
-        command = f"byhand {model.kind.command} {shell_command([out])}"
-        if model.kind.labels:
-            command += f" {shell_command(['a text'])}"
-        elif "replies" in result:
-            command += " --chat"
-        command += f" {shell_command(['--block', block])}" if block else ""
-        say(f"{reports.summary(model.saved)}\nTo use the model:\n  {command}")
-    return None
+    path = byhand.new(name, out=out)
+    explain = shell_command(["byhand", "explain", path])
+    say_written([path], as_json, f" Edit it, then:\n  {explain}")
 
 
-app.command()(comparing.compare)
-app.command()(generating.generate)
-app.command()(translating.translate)
-app.command()(scoring.score)
-app.command()(classifying.classify)
-
-
-@app.command("eval")
-@with_options(EvalOptions)
-def evaluate(
-    name: ModelName,
-    data: Annotated[
-        list[str] | None,
-        Argument(help="Default: the run's validation set.", callback=expand_wildcards),
-    ] = None,
-    engine: Engine = None,
-    device: Device = None,
-    precision: Precision = None,
-    block: BlockFile = None,
-    as_json: Json = False,
-    **options: Any,
-) -> None:
-    """Measure how well a model predicts a text, translates it or labels it."""
-    from byhand.ui import reports
-
-    result = byhand.load(name, engine, block, device=device, precision=precision).evaluate(
-        *data or [], **options
-    )
-    say(json.dumps(result) if as_json else reports.scores(result))
-
-
-app.command()(new.new)
 app.command()(explaining.explain)
-app.command()(patching.patch)
+app.command()(explaining.patch)
 app.add_typer(lessons.app, name="lesson")
 app.command()(explaining.check)
 app.command()(explaining.worksheet)
@@ -198,7 +140,7 @@ def report(
 
     check_report_path(out)
     path = byhand.report(*runs, block=block).save(out)
-    say(json.dumps({"files": [str(path)]}) if as_json else f"Wrote {path}.")
+    say_written([path], as_json)
 
 
 @app.command()
@@ -217,7 +159,7 @@ def export(
 ) -> None:
     """Write a model for transformers, CTranslate2, llama.cpp or PEFT."""
     byhand.load(name, block=block).export(out, format, overwrite, precision)
-    say(json.dumps({"files": [str(out)]}) if as_json else f"Wrote {out}.")
+    say_written([out], as_json)
 
 
 @app.command()

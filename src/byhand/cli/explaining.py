@@ -1,4 +1,4 @@
-"""The commands `explain`, `check` and `worksheet`."""
+"""The commands `explain`, `patch`, `check` and `worksheet`."""
 
 import json
 import re
@@ -9,9 +9,18 @@ import typer
 from typer import Argument, Option
 
 import byhand
-from byhand.cli.options import BlockFile, Delimiter, Encoding, Json, ModelName, typed, with_groups
-from byhand.cli.showing import Output
-from byhand.cli.wildcards import expand_wildcards
+from byhand.cli.options import (
+    BlockFile,
+    Delimiter,
+    Encoding,
+    Json,
+    Loading,
+    ModelName,
+    expand_wildcards,
+    typed,
+    with_groups,
+)
+from byhand.cli.showing import Output, screen
 from byhand.ui.text import note, say, wrapped
 
 Text = Annotated[str | None, Argument(help="Default: the model's own example.")]
@@ -62,8 +71,7 @@ def explain(
     refuse_unused(asked, backward, bool(trace.record.search))  # also if given as the defaults
     if lens:
         found = trace.lens()
-        listed = {name: x.tolist() for name, x in found.items()} if output.as_json else None
-        say(json.dumps(listed) if listed else str(found))
+        say(json.dumps({k: x.tolist() for k, x in found.items()}) if output.as_json else str(found))
     else:
         output.show(trace)
 
@@ -110,7 +118,8 @@ def check(
     if out:
         book.save(out)
     written = [str(path) for path in (out, feedback) if path]
-    say(json.dumps(book.as_json()) if as_json else repr(book) if written else book.text())
+    text = repr(book) if written else book.text()  # the files have the feedback
+    say(json.dumps(book.as_json()) if as_json else text)
     if written:
         note(f"Wrote {' and '.join(written)}.")
     raise typer.Exit(1 if book.has_faults else 0)
@@ -160,3 +169,29 @@ def worksheet(
         delimiter=delimiter,
     )
     say(json.dumps(written.as_json()) if as_json else wrapped(repr(written)))
+
+
+@with_groups
+def patch(
+    name: ModelName,
+    clean: Annotated[str, Argument(help="A prompt after which the right answer is likely.")],
+    corrupted: Annotated[str, Argument(help="One with as many tokens, after which it is not.")],
+    right: Annotated[
+        str, Argument(help="A token, with any space before it. Default: the model's.")
+    ] = "",
+    wrong: Annotated[
+        str, Argument(help="The token to compare it with. Default: the model's.")
+    ] = "",
+    over: Annotated[
+        str, Option(metavar="heads|layers|positions", help="What to take from the clean prompt.")
+    ] = "heads",
+    *,
+    loading: Loading,
+    as_json: Json = False,
+) -> None:
+    """Find the parts of a model that carry an answer, by activation patching."""
+    texts: list[Any] = [*map(typed, (clean, corrupted, right, wrong)), over]
+    table = loading.load(name).patch(*texts)
+    if as_json:
+        return say(json.dumps(table.as_json()))
+    return print(table.text(*screen()))  # its tokens are escaped already

@@ -1,6 +1,7 @@
 """Arguments that several commands share, and flags made from dataclasses of options."""
 
 import functools
+import glob
 import inspect
 import os
 import sys
@@ -119,3 +120,18 @@ def typed(argument: str) -> str:
     """Text from the command line. An ASCII locale has not decoded it."""
     ascii_locale = sys.getfilesystemencoding() == "ascii"
     return os.fsencode(argument).decode(errors="surrogateescape") if ascii_locale else argument
+
+
+def expand_wildcards(arguments: list[str] | None) -> list[str] | None:
+    """A callback for paths, because Windows' shells pass `*.txt` on as it is."""
+    if sys.platform != "win32" or not arguments:
+        return arguments
+    return [path for argument in arguments for path in _matches(str(argument)) or [argument]]
+
+
+def _matches(argument: str) -> list[str]:
+    # Only * and ? are wildcards on Windows, where no name can hold them. A name can hold [.
+    pattern = os.path.expanduser(argument).replace("[", "[[]")  # noqa: PTH111
+    if "*" not in pattern and "?" not in pattern:
+        return []
+    return sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -63,8 +63,7 @@ class Output:
     def show(self, trace: "Trace") -> None:
         trace = trace.only(*self.only or ())
         if self.out:
-            files = list(map(str, trace.save(self.out, self.exercise, self.full, self.digits)))
-            say(json.dumps({"files": files}) if self.as_json else f"Wrote {' and '.join(files)}.")
+            say_written(trace.save(self.out, self.exercise, self.full, self.digits), self.as_json)
         elif self.names:
             lines = (f"{x.name}  {len(x.rows)} × {len(x.columns)}" for x in trace.steps)
             say(json.dumps({"names": list(trace)}) if self.as_json else "\n".join(lines))
@@ -73,6 +72,11 @@ class Output:
         else:
             # Not `say`: the tokens are already escaped, and the colours are ours.
             print(trace.text(*screen(), self.full, self.digits))
+
+
+def say_written(paths: Iterable[Path], as_json: bool, advice: str = "") -> None:
+    files = list(map(str, paths))
+    say(json.dumps({"files": files}) if as_json else f"Wrote {' and '.join(files)}.{advice}")
 
 
 def screen() -> tuple[int, bool]:

@@ -1,4 +1,4 @@
-"""The command `compare`."""
+"""The commands `train` and `compare`."""
 
 import json
 import re
@@ -10,11 +10,74 @@ import typer
 from typer import Argument, Option
 
 import byhand
-from byhand.cli.options import BlockFile, Json, with_options
-from byhand.cli.wildcards import expand_wildcards
+from byhand.cli.options import BlockFile, Json, expand_wildcards, with_options
 from byhand.errors import ByhandError
 from byhand.options import TrainOptions
-from byhand.ui.text import note, say
+from byhand.ui.text import note, say, shell_command
+
+
+@with_options(TrainOptions)
+def train(
+    data: Annotated[
+        list[str] | None,
+        Argument(
+            help="Files, folders, - for standard input, shakespeare, multi30k, tinyllm, dog, "
+            "or a model file from byhand new.",
+            callback=expand_wildcards,
+        ),
+    ] = None,
+    out: Annotated[Path | None, Option(help="The folder for the model.")] = None,
+    config: Annotated[Path | None, Option(help="A TOML file of these settings.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the model in --out.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Read and size, and train nothing.")] = False,
+    block: BlockFile = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Train a language model on your text, or a translator on your sentence pairs.
+
+    What you leave out is chosen from the data, the time and the machine.
+    """
+    from byhand.runtime.process_group import is_main_process
+    from byhand.ui import reports
+
+    if dry_run:
+        if resume:
+            raise ByhandError("--dry-run shows a new run. For a stopped one, use byhand info.")
+        plan = byhand.dry_run(*data or [], config=config, block=block, **settings)
+        return say(json.dumps(plan) if as_json else reports.described_plan(plan))
+    if out is None:
+        raise ByhandError("Name the folder for the model with --out, such as --out runs/first.")
+    try:
+        model = byhand.train(
+            *data or [],
+            out=out,
+            config=config,
+            resume=resume,
+            overwrite=overwrite,
+            block=block,
+            began=byhand.IMPORTED_AT,
+            **settings,
+        )
+    except byhand.Interrupted as stop:
+        if is_main_process():
+            note(str(stop))
+        raise typer.Exit(128 + stop.signal) from None
+    if not is_main_process():
+        return None
+    result = reports.outcome(model.saved)
+    if as_json:
+        say(json.dumps({"out": str(out), **result}))
+    else:
+        command = f"byhand {model.kind.command} {shell_command([out])}"
+        if model.kind.labels:
+            command += f" {shell_command(['a text'])}"
+        elif "replies" in result:
+            command += " --chat"
+        command += f" {shell_command(['--block', block])}" if block else ""
+        say(f"{reports.summary(model.saved)}\nTo use the model:\n  {command}")
+    return None
 
 
 @with_options(TrainOptions)
