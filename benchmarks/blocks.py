@@ -50,7 +50,7 @@ def compare(job, times):
 def stepper(config, block, shape, pool):
     model = Transformer(config, block)
     run = RunConfig(steps=1, batch=shape.batch, threads=pool.count, optimizer="adamw", lr=1e-4)
-    engine, _ = load_engine("fast", print, PRECISIONS[-1])
+    engine = load_engine("fast", print, PRECISIONS[-1])
     trainer = Trainer(model, initial_weights(model, 0), run, engine, pool)
     parts = [batch_of(list(shape.windows()[part])) for part in in_parts(shape.batch, pool.count)]
     return partial(trainer.step, parts, 1000, 1.0)

@@ -28,11 +28,12 @@ def operations_a_second(precision):
 
 def _int8_product():
     from byhand.arrays import Parameter
-    from byhand.engines.fast.int8 import FastInt8, quantised
+    from byhand.engines.fast import Fast
+    from byhand.engines.fast.int8 import quantised
 
     x, weight = np.ones((SIDE, SIDE), np.float32), Parameter("weight", (SIDE, SIDE), "matrix")
-    engine = FastInt8(quantised({weight: x.__getitem__}))
-    engine.large = engine.team_at_work = True
+    engine = Fast(quantised({weight: x.__getitem__}))
+    engine.large = True
     return partial(engine.linear, "y", engine.constant("x", x), weight)
 
 

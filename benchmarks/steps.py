@@ -120,7 +120,7 @@ def our_step(shape, precision, pool):
     )
     adamw = {"optimizer": "adamw", "lr": 1e-3, "weight_decay": 0.1}
     config = RunConfig(steps=1, batch=shape.batch, threads=pool.count, **adamw)
-    engine, _ = load_engine("fast", print, precision)
+    engine = load_engine("fast", print, precision)
     trainer = Trainer(model, initial_weights(model, 0), config, engine, pool)
     parts = [batch_of(list(shape.windows()[part])) for part in in_parts(shape.batch, pool.count)]
     return partial(trainer.step, parts, 1000, 1.0)

@@ -30,7 +30,7 @@ EXPERTS = ROOT / "examples/mixture_of_experts.py"
 def example(name, engine):
     model = Transformer(CONFIG, checked_block(ROOT / f"examples/{name}.py"))
     weights = random_weights(model, 0)
-    return model, weights, load_engine(engine, print)[0](weights.copy(np.float32))
+    return model, weights, load_engine(engine, print)(weights.copy(np.float32))
 
 
 @ENGINES

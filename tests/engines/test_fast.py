@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from byhand.arrays import Weights
 from byhand.engines.engine import DropoutState
-from byhand.engines.fast import Fast, shallow
-from byhand.engines.fast.team import Team
+from byhand.engines.fast import Fast
+from byhand.engines.fast.matrix import TUNED
+from byhand.engines.fast.workers import Workers
 from byhand.engines.loading import load_engine
 from byhand.engines.plain import Plain
 from byhand.engines.plain.basic import Scale
@@ -56,10 +57,10 @@ def test_an_op_that_only_the_plain_engine_has_is_never_replayed_stale():
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
     engine = Fast(Weights([]))
-    ones = engine.constant("ones", np.ones((500, 200), np.float32))
     masks = []
     for seed, name in [(1, "a"), (2, "a"), (1, "b")]:
         engine.start(DropoutState(0.25, seed))
+        ones = engine.constant("ones", np.ones((500, 200), np.float32))
         masks.append(engine.dropout(name, ones).value.ravel())
         assert (masks[-1] == 0).mean() == pytest.approx(0.25, abs=0.005)
         assert masks[-1].mean() == pytest.approx(1, abs=0.01)
@@ -76,7 +77,7 @@ def test_an_id_outside_the_table_is_an_error_and_not_a_wild_read():
 @needs_bfloat16
 @given(*[st.sampled_from([1, 7, 32, 45, 257, 385, 800])] * 3, st.booleans(), st.booleans())
 def test_bfloat16_products_are_exact_on_small_whole_numbers(rows, inner, columns, flip, flop):
-    engine, rng = load_engine("fast", print, "bfloat16")[0](Weights([])), np.random.default_rng(0)
+    engine, rng = load_engine("fast", print, "bfloat16")(Weights([])), np.random.default_rng(0)
     left = np.asarray(rng.integers(-9, 9, (rows, inner)), np.float32, "F" if flip else "C")
     right = np.asarray(rng.integers(-9, 9, (inner, columns)), np.float32, "F" if flop else "C")
     engine.start()
@@ -88,7 +89,7 @@ def test_bfloat16_products_are_exact_on_small_whole_numbers(rows, inner, columns
 @given(seeds)
 def test_bfloat16_gradients_are_close_and_evaluation_stays_float32(seed):
     model, weights, batch = random_case(seed, large=True, activation="silu")
-    engine = load_engine("fast", print, "bfloat16")[0](weights.copy(np.float32))
+    engine = load_engine("fast", print, "bfloat16")(weights.copy(np.float32))
     loss, expected = differentiate(Plain(weights), model, batch)
     assert 0 < distance(differentiate(engine, model, batch)[1].flat, expected.flat) < 0.05
     assert model.loss(engine, batch).value.item() == pytest.approx(loss, rel=2e-5)
@@ -98,7 +99,7 @@ def test_bfloat16_gradients_are_close_and_evaluation_stays_float32(seed):
 @pytest.mark.parametrize("shape", [(2, 64, 64), (1, 40, 150), (3, 150, 40)])
 def test_bfloat16_orthogonalisation_is_close(shape):
     matrices = np.random.default_rng(0).normal(size=shape).astype(np.float32) * 1e-4
-    engine = load_engine("fast", print, "bfloat16")[0](Weights([]))
+    engine = load_engine("fast", print, "bfloat16")(Weights([]))
     assert distance(engine.orthogonalise(matrices.copy()), Plain.orthogonalise(matrices)) < 0.03
 
 
@@ -108,7 +109,7 @@ def test_bfloat16_orthogonalisation_is_close(shape):
         {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
         pytest.param(
             {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"},
-            marks=pytest.mark.skipif(not shallow.TUNED, reason="needs AVX2"),
+            marks=pytest.mark.skipif(not TUNED, reason="needs AVX2"),
         ),
     ],
     ids=["generic", "avx2"],
@@ -125,16 +126,18 @@ caching._CacheLocator.ensure_cache_path = unwritable
 from cases import differentiate, random_case
 from byhand.engines.loading import load_engine
 from byhand.engines.plain import Plain
-Fast, seconds = load_engine("fast", print)
+from byhand.runtime import compiling
+Fast = load_engine("fast", print)
 from byhand.engines.fast.simd import LANES
-from byhand.engines.fast.shallow import TUNED
-assert LANES == 8 and seconds > 0 and TUNED == {processor["NUMBA_CPU_NAME"] == "haswell"}
+from byhand.engines.fast.matrix import TUNED
+assert LANES == 8 and TUNED == {processor["NUMBA_CPU_NAME"] == "haswell"}
 runpy.run_path({__file__!r})["test_products_in_training_are_exact_and_write_only_their_output"]()
 for seed in range(12):
     model, weights, batch = random_case(seed, large=True)
     expected = differentiate(Plain(weights), model, batch)[1].flat
     found = differentiate(Fast(weights.copy("f4")), model, batch)[1].flat
     assert np.abs(found - expected).max() < 1e-3 * np.abs(expected).max()
+assert compiling.seconds > 0
 """
     environment = os.environ | processor | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
@@ -147,7 +150,7 @@ def test_every_kind_of_product_is_exact_on_small_whole_numbers(
     rows, inner, columns, flip, halve, one
 ):
     engine, rng = Fast(Weights([])), np.random.default_rng(0)
-    engine.large, engine.team = True, Team(3)
+    engine.large, engine.workers = True, Workers(3)
     rows, columns = (1, columns * 7) if one else (rows, columns)
     left = rng.integers(-9, 9, (rows, inner)).astype(np.float32)
     right = np.asarray(rng.integers(-9, 9, (inner, columns)), np.float32, "F" if flip else "C")
@@ -172,9 +175,9 @@ def test_products_in_training_are_exact_and_write_only_their_output():
         assert_array_equal(around, expected)
 
 
-def test_more_helpers_than_cores_lose_no_part_of_a_product():
+def test_more_workers_than_cores_lose_no_part_of_a_product():
     engine, rng = Fast(Weights([])), np.random.default_rng(0)
-    engine.large, engine.team = True, Team(5)
+    engine.large, engine.workers = True, Workers(5)
     matrix = rng.integers(-9, 9, (301, 300)).astype(np.float32)
     for row in rng.integers(-9, 9, (300, 1, 301)).astype(np.float32):
         assert_array_equal(engine.matmul(row, matrix, np.empty((1, 300), np.float32)), row @ matrix)

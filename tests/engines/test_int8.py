@@ -15,10 +15,11 @@ import byhand
 from byhand.api.model import Model
 from byhand.api.opening import rounded
 from byhand.arrays import Parameter
-from byhand.engines.fast.int8 import FastInt8, quantised
+from byhand.engines.fast import Fast
+from byhand.engines.fast.int8 import Int8Matrix, quantised
 from byhand.engines.fast.int8.dot import INSTRUCTION_SET
 from byhand.engines.fast.replay import Programs
-from byhand.engines.fast.team import Team
+from byhand.engines.fast.workers import Workers
 
 
 def to_bytes(x):
@@ -42,8 +43,8 @@ def reference(x, matrix):
 def engine_for(matrix, role="matrix", threads=1):
     stored = matrix.T if role == "embedding" else matrix
     parameter = Parameter("w", stored.shape, role)
-    engine = FastInt8(quantised({parameter: stored.__getitem__}))
-    engine.large, engine.team_at_work, engine.team = True, True, Team(threads)
+    engine = Fast(quantised({parameter: stored.__getitem__}))
+    engine.large, engine.sharing, engine.workers = True, True, Workers(threads)
     op = engine.unembed if role == "embedding" else engine.linear
     return engine, parameter, lambda x: op("y", engine.constant("x", x), parameter).value
 
@@ -171,14 +172,20 @@ def test_the_commands_take_it(trained, translator, book, cli):
     assert exact == int8
 
 
-def test_it_takes_a_byte_a_weight_and_is_replayed(trained):
+def test_it_takes_a_byte_a_weight_and_is_replayed(trained, monkeypatch):
     weights = byhand.load(trained, precision="int8").weights
     assert {x.storage for x in weights.parameters if len(x.shape) == 2} == {"int8"}
     engine, _, _ = engine_for(np.ones((512, 512), "f4"))
     assert engine.weights["w"].nbytes < 1.03 * 512**2
     model = byhand.load(trained, precision="int8")
-    with model.engines.lend() as ops:
-        assert ops.prove_stock("decoding", model.transformer)
+    products, multiply = [], Int8Matrix.multiply
+    monkeypatch.setattr(Int8Matrix, "multiply", lambda *x: products.append(1) or multiply(*x))
+    counts = []
+    for tokens in (6, 12):
+        products.clear()
+        model.generate("Zoë", max_tokens=tokens, temperature=0)
+        counts.append(len(products))
+    assert counts[0] == counts[1] > 0  # later tokens run no Python of the ops
 
 
 def test_hooks_work_on_it(trained):

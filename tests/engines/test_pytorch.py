@@ -49,7 +49,7 @@ def test_it_translates_as_the_others_do(translator, device):
 @pytest.mark.parametrize("device", [x for x in DEVICES if x != "mps"])
 def test_mixed_precision_is_close_and_evaluation_stays_float32(device):
     model, weights, batch = random_case(3, large=True, activation="silu", qk_norm=True)
-    engine = load_engine("torch", print, "bfloat16", device)[0](weights.copy(np.float32))
+    engine = load_engine("torch", print, "bfloat16", device)(weights.copy(np.float32))
     loss, expected = differentiate(Plain(weights), model, batch)
     assert 1e-4 < distance(differentiate(engine, model, batch)[1].flat, expected.flat) < 0.05
     assert model.loss(engine, batch).value.item() == pytest.approx(loss, rel=2e-5)
@@ -67,7 +67,7 @@ def test_a_step_compiles_to_one_graph_that_serves_every_batch(monkeypatch, posit
         torch, "compile", lambda f, **x: compile(f, backend=backend, fullgraph=True, **x)
     )
     model, weights, _ = random_case(1, encoder_layers=0, layers=1, context=6, positions=positions)
-    engine, _ = load_engine("torch", print, compile=True)
+    engine = load_engine("torch", print, compile=True)
     engines = [engine(weights), Plain(weights)]
     loss, gradients = model.loss, [x.weights.zeros() for x in engines]
     for step in range(3):

@@ -372,7 +372,7 @@ def test_training_calls_the_users_layers_and_ops_every_time(more):
 def test_torch_compile_is_not_used_on_a_users_code(monkeypatch):
     monkeypatch.delattr(torch, "compile")
     notes, even = [], [[6, 6]] * 4
-    engine, _ = load_engine("torch", notes.append, compile=True)
+    engine = load_engine("torch", notes.append, compile=True)
     assert_same(steps(engine, WarmUp, lengths=even), steps(Plain, WarmUp, lengths=even))
     assert len(notes) == 1 and "torch.compile is off" in notes[0]
 

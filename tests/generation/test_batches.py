@@ -6,7 +6,7 @@ import pytest
 from cases import dates, read, story
 
 import byhand
-from byhand.engines.fast.team import Team
+from byhand.engines.fast.workers import Workers
 from byhand.generation import generate
 from byhand.generation.decoder import Decoder
 from byhand.model.transformer import Block
@@ -36,10 +36,11 @@ def test_a_batch_gives_the_texts_of_one_by_one(trained, how, monkeypatch):
 
 @pytest.mark.parametrize("how", LOADS[1:])
 def test_sharing_the_cores_and_batching_leave_the_logits_as_they_are(trained, how, monkeypatch):
-    monkeypatch.setattr("byhand.engines.fast.products.WORTH_SHARING", 1)
-    monkeypatch.setattr("byhand.engines.fast.products.FITS_IN_CACHE", 1)
-    monkeypatch.setattr("byhand.engines.fast.products.threads_allowed", lambda: 2)
-    monkeypatch.setattr("byhand.engines.fast.int8.PART_CELLS", 64)
+    monkeypatch.setattr("byhand.engines.fast.matrix.WORTH_SHARING", 1)
+    monkeypatch.setattr("byhand.engines.fast.sharing.FITS_IN_CACHE", 1)
+    monkeypatch.setattr("byhand.engines.fast.sharing.threads_allowed", lambda: 2)
+    monkeypatch.setattr("byhand.engines.fast.basic.PART_CELLS", 64)
+    monkeypatch.setattr("byhand.engines.fast.activations.PART_CELLS", 64)
     model, prompts = byhand.load(trained, **how), [[5], [9, 8, 7], list(range(3, 17)), [6] * 15] * 2
 
     def logits(ops, prompts):
@@ -49,8 +50,8 @@ def test_sharing_the_cores_and_batching_leave_the_logits_as_they_are(trained, ho
 
     with model.engines.lend() as ops:
         together = logits(ops, prompts)
-        assert ops.team.threads == 2
-        ops.large, ops.team_at_work, ops.team = False, False, Team(1)
+        assert ops.workers.threads == 2
+        ops.large, ops.sharing, ops.workers = False, False, Workers(1)
         alone = np.concatenate([logits(ops, [x]) for x in prompts])
     np.testing.assert_allclose(together, alone, rtol=0, atol=0 if "precision" in how else 1e-4)
 
@@ -59,7 +60,7 @@ def test_a_large_int8_models_replay_gives_the_same_text(trained):
     model, greedy = byhand.load(trained, precision="int8"), {"temperature": 0, "max_tokens": 30}
     expected = model.generate(PROMPTS, **greedy)
     with model.engines.lend() as ops:
-        ops.large, ops.team_at_work, ops.team = True, True, Team(2)
+        ops.large, ops.sharing, ops.workers = True, True, Workers(2)
     assert model.generate(PROMPTS, **greedy) == expected
 
 

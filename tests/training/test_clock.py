@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import byhand
+from byhand.runtime import compiling
 from byhand.training import clock
 from byhand.training.loop import Observer
 from byhand.training.trainer import Trainer
@@ -19,11 +20,15 @@ FLAGS = "--layers 1 --width 16 --context 8 --batch 2 --engine plain --eval-every
 def timed(book, cli, monkeypatch):
     """Train for 10 s. A step computes for 0.05 s, and `waits` says how long it waits besides."""
 
-    def train(out, waits=lambda step: 0, computes=0.05, tick=1e-9, time="10s"):
+    def train(
+        out, waits=lambda step: 0, compiles=lambda step: 0, computes=0.05, tick=1e-9, time="10s"
+    ):
         now, real_step = SimpleNamespace(wall=byhand.IMPORTED_AT, cpu=0.0), Trainer.step
 
         def step(trainer, parts, number, factor):
-            now.wall, now.cpu = now.wall + computes + waits(number), now.cpu + computes
+            busy = computes + compiles(number)
+            now.wall, now.cpu = now.wall + busy + waits(number), now.cpu + busy
+            compiling.seconds += compiles(number)
             return real_step(trainer, parts, number, factor)
 
         def wall():
@@ -64,6 +69,12 @@ def test_a_run_on_a_busy_computer_still_gets_its_working_time(timed, busy):
     assert 155 <= timed("m", lambda step: 0.1 if step in busy else 0)["steps"] <= 200
 
 
+@pytest.mark.parametrize("at", [0, 30, 150])
+def test_a_kernel_that_is_compiled_in_any_step_changes_neither_the_steps_nor_the_time(timed, at):
+    result = timed("m", compiles=lambda step: 7 if step == at else 0)
+    assert 188 <= result["steps"] <= 200 and 9.4 < result["seconds"] <= 10
+
+
 def test_waiting_for_a_gpu_is_working(timed):
     assert 185 <= timed("m", lambda step: 0.049, computes=0.001)["steps"] <= 200
 
@@ -99,5 +110,5 @@ def test_compiling_costs_nothing_and_earns_nothing(monkeypatch, share_of_a_core)
     monkeypatch.setattr(clock, "time", clocks)
     timer = clock.Clock(0.0)
     now.wall, now.cpu = 42, 42 * share_of_a_core
-    timer.skip(40)
+    monkeypatch.setattr(compiling, "seconds", compiling.seconds + 40)
     assert timer.spent() == pytest.approx(2 * share_of_a_core)

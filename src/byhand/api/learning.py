@@ -70,9 +70,7 @@ class Optimizer:
         self.weights, self.steps = model.saved.weights, 0
         self.weights.widen()
         large = self.weights.flat.dtype == np.float32 and self.weights.size > 10_000
-        engine, _ = load_engine(
-            "fast" if large and model.engine in (None, "fast") else "plain", note
-        )
+        engine = load_engine("fast" if large and model.engine in (None, "fast") else "plain", note)
         self.engine = engine(self.weights)
         self.state = rules.Optimizer(self.weights, self.config, engine)
 

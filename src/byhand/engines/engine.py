@@ -39,8 +39,6 @@ class Engine(Ops):
     # Muon takes matrices together while they have no more numbers than a core's own cache holds.
     muon_batch: ClassVar[int] = 1 << 16
 
-    compiling = 0.0  # seconds spent on it while running, which no time budget counts
-
     def __init__(self, weights: Weights) -> None:
         super().__init__()
         self.weights, self.arrays = weights, weights.arrays

@@ -1,24 +1,17 @@
-"""Load an engine by name. The fast one compiles its kernels the first time."""
+"""Load an engine by name. Numba and PyTorch are imported only for the engine that needs them."""
 
 import sys
-import time
 from collections.abc import Callable
-from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
 
 from byhand.arrays import Keep
-from byhand.engines.engine import FITS_IN_CACHE, Engine
+from byhand.engines.engine import Engine
 from byhand.engines.plain import Plain
 from byhand.errors import ByhandError
+from byhand.runtime import compiling
 from byhand.runtime.hardware import has_bfloat16
 
 LOAD_SECONDS = 0.5  # about what it takes to load the compiled kernels
-FAST_ENGINES = {
-    "float32": ("byhand.engines.fast", "Fast"),
-    "bfloat16": ("byhand.engines.fast.bfloat16", "FastBfloat16"),
-    "int8": ("byhand.engines.fast.int8", "FastInt8"),
-}
 
 
 def need_torch(feature: str) -> None:
@@ -54,9 +47,8 @@ def load_engine(
     precision: str = "float32",
     device: str = "cpu",
     compile: bool = False,
-    size: int = 0,  # weights in the model
-) -> tuple[type[Engine], float]:
-    """An engine's class, and the seconds that compiling it took: 0, except on the first run."""
+) -> type[Engine]:
+    """An engine's class. `precision` is that of its products. `notify` hears of any compiling."""
     chosen_engine(name, device)
     if name == "torch":
         from byhand.engines.pytorch import Torch, devices
@@ -64,7 +56,7 @@ def load_engine(
         settings = {"device": devices.find(device), "bfloat16": precision == "bfloat16"}
         return type(
             "Torch", (Torch,), settings | {"compiles": compile, "notify": staticmethod(notify)}
-        ), 0.0
+        )
     if compile:
         raise ByhandError("--compile is for --engine torch.")
     if precision == "bfloat16" and (name == "plain" or not has_bfloat16()):
@@ -72,36 +64,18 @@ def load_engine(
             "bfloat16 needs the torch engine, or the fast one and a processor with AVX-512 BF16. "
             "Use --precision float32."
         )
-    return (Plain, 0.0) if name == "plain" else _load_fast(precision, notify, size > FITS_IN_CACHE)
+    if name == "plain":
+        return Plain
+    from byhand.engines.fast import Fast, jit
 
-
-def _load_fast(
-    precision: str, notify: Callable[[str], None], large: bool
-) -> tuple[type[Engine], float]:
-    from numba.core import event
-
-    began: list[float] = []
-
-    class FirstCompilation(event.Listener):  # type: ignore[misc]
-        def on_start(self, _: Any) -> None:
-            if not began:
-                began.append(time.monotonic())
-                notify("Compiling the fast engine for this processor. That takes a few seconds.")
-
-        def on_end(self, _: Any) -> None:
-            pass
-
-    module, name = FAST_ENGINES[precision]
-    with event.install_listener("numba:compile", FirstCompilation()):
-        kind: type[Engine] = getattr(import_module(module), name)
-        if large:
-            import_module(f"byhand.engines.fast{'.int8' if precision == 'int8' else ''}.large")
-    return kind, time.monotonic() - began[0] if began else 0.0
+    compiling.notify = notify
+    jit.start_numba()
+    return type("Fast", (Fast,), {"bfloat16": True}) if precision == "bfloat16" else Fast
 
 
 def int8_weights(notify: Callable[[str], None]) -> Keep:
     """A function that rounds a model's matrices to int8 as it reads them."""
-    load_engine("fast", notify, "int8")
+    load_engine("fast", notify)
     from byhand.engines.fast.int8 import quantised
 
     return quantised

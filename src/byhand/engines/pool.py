@@ -62,7 +62,6 @@ class EnginePool(Engines):
         device: str = "cpu",
     ) -> None:
         self.weights, self.layers, self.notify = weights, layers, notify
-        self.precision = "int8" if weights.is_int8 else "float32"
         self.name, self.device = "fast" if weights.is_int8 else name, device
         self.threads = 1 if name == "torch" else cores()  # PyTorch has its own threads
         self.kinds: dict[str, type[Engine]] = {}  # loading makes classes, which only `gc` frees
@@ -74,8 +73,7 @@ class EnginePool(Engines):
     def lend(self, tokens: float = 0, passes: int = 1) -> Iterator[Engine]:
         name = self.name or self.quickest(tokens, passes)
         if (kind := self.kinds.get(name)) is None:
-            settings = self.notify, self.precision, self.device
-            kind = self.kinds[name] = load_engine(name, *settings, size=self.weights.size)[0]
+            kind = self.kinds[name] = load_engine(name, self.notify, device=self.device)
         with self.weights.lock:
             weights = self.weights_for(kind)
             self.idle = [x for x in self.idle if name != "fast" or x.reads(weights)]

@@ -5,12 +5,15 @@ They show how fast the computer is. Then the number of steps is fixed, and the r
 one that was given that number from the start. It always finishes that schedule.
 
 Time in which the process is suspended, or waits for cores that other programs hold, is not
-working time. The clock tells it by the processor time that the process was given.
+working time. The clock tells it by the processor time that the process was given. Nor is
+compiling, in whichever step a kernel is first needed.
 """
 
 import math
 import time
 from dataclasses import dataclass
+
+from byhand.runtime import compiling
 
 FLAT_SHARE = 0.35  # of the steps come before the learning rate starts to fall
 SETTLING_STEPS = 3  # are slower than the rest: they touch new memory and record their calls
@@ -38,24 +41,26 @@ class Clock:
         self.marks: list[tuple[int, float]] = []  # the first steps, and when they ended
         self.wall, self.cpu = began, max(0.0, time.process_time() - (time.monotonic() - began))
         self.running = self.crowded_out = self.last_step = 0.0
+        self.compiled = compiling.seconds  # at the last reading
         self.intervals: list[Interval] = []
         self.current, self.best_share = Interval(), 1.0
 
-    def spent(self) -> float:
+    def spent(self, skipping: float = 0.0) -> float:
         """Seconds of working time so far."""
         wall, cpu = time.monotonic(), time.process_time()
         passed, computed = wall - self.wall, cpu - self.cpu
         paused = passed - computed > PAUSE + 3 * self.last_step  # a GPU's step is a wait too
-        self.running += computed if paused else passed
-        self.wall, self.cpu = wall, cpu
+        counted = computed if paused else passed
+        skipping += compiling.seconds - self.compiled
+        if skipping:  # on a busy computer, only a part of them has been counted
+            counted *= 1 - skipping / max(skipping, passed)
+        self.running += counted
+        self.wall, self.cpu, self.compiled = wall, cpu, compiling.seconds
         return self.running - self.crowded_out
 
     def skip(self, seconds: float) -> None:
-        """Leave so much of the time since the last reading, spent compiling, out of the budget."""
-        wall, running = self.wall, self.running
-        self.spent()
-        if seconds:  # on a busy computer, only a part of them has been counted
-            self.running -= (self.running - running) * seconds / max(seconds, self.wall - wall)
+        """Leave so much of the time since the last reading out of the budget."""
+        self.spent(skipping=seconds)
 
     def add(self, seconds: float) -> None:
         """Count the working time of a run before it was resumed."""
@@ -63,13 +68,15 @@ class Clock:
 
     def begin_step(self) -> None:
         self.spent()
-        self.step_began = self.wall, self.running, time.thread_time()
+        self.step_began = self.wall, self.running, time.thread_time(), self.compiled
 
     def end_step(self, step: int) -> None:
-        now, (wall, running, thread) = self.spent(), self.step_began
+        now, (wall, running, thread, compiled) = self.spent(), self.step_began
         self.last_step = self.wall - wall
         if len(self.marks) <= SETTLING_STEPS:
             self.marks.append((step, now))
+            return
+        if self.compiled > compiled:  # its processor time would say nothing of the other programs
             return
         self.current.seconds += self.running - running
         self.current.cpu += time.thread_time() - thread

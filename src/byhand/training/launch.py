@@ -107,10 +107,9 @@ class Launch:
             config = run.record.config
             if run.record.options.tensorboard:
                 need_tensorboardx()
-            engine, compiling = load_engine(
+            engine = load_engine(
                 config.engine, self.observer.note, config.precision, config.device, config.compile
             )
-            clock.skip(compiling)
             if config.engine == "torch":
                 import torch
 

@@ -158,9 +158,7 @@ class Loop:
 
     def follow_clock(self) -> None:
         """The main process's clock sets the last step, and a signal to any process stops all."""
-        record, step, engine = self.record, self.progress.step, self.trainer.engines[0]
-        self.clock.skip(engine.compiling)
-        engine.compiling = 0.0
+        record, step = self.record, self.progress.step
         self.clock.end_step(step)
         proposed = 0
         if self.stop_reason:

@@ -72,7 +72,7 @@ def test_peft_loads_the_adapter_with_our_logits_and_gradients(stock, text, tmp_p
 )
 def test_the_fused_layer_agrees_with_the_plain_one(stock, text, kind, dtype, rank, sizes):
     model = tune(text, stock(kind, dtype, **sizes), lora=rank, steps=3, precision="float32")
-    engine = load_engine("fast", print, "bfloat16")[0](model.weights)
+    engine = load_engine("fast", print, "bfloat16")(model.weights)
     found, loss = model.weights.zeros(), model.transformer.loss
     for texts in (TEXTS, TEXTS[::-1], TEXTS, TEXTS[:1] * 5):  # the third is a replay
         batch = model.batch(texts)
@@ -89,7 +89,7 @@ def test_a_large_table_in_bfloat16_is_widened_in_pieces(stock, text, monkeypatch
     model = tune(text, stock("llama", torch.bfloat16), steps=2)
     batch = model.batch(TEXTS)
     _, wanted = byhand.Model(model.saved, "plain", "plain").gradients(batch)
-    monkeypatch.setattr("byhand.engines.fast.products.WIDENED", 1000)
+    monkeypatch.setattr("byhand.engines.fast.matrix.WIDENED", 1000)
     _, found = byhand.Model(model.saved, "fast", "fast").gradients(batch)
     assert found.flat == pytest.approx(wanted.flat, abs=1e-4)
 

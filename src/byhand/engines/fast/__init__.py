@@ -1,7 +1,7 @@
-"""The fast engine: BLAS for large matrix products, Numba for the rest, in float32.
+"""The fast engine: BLAS for large matrix products, Numba for the rest.
 
-It replaces the plain engine's ops where that pays, and inherits the others. Importing it loads
-the compiled kernels, or compiles them the first time.
+It replaces the plain engine's ops where that pays, and inherits the others. Activations are in
+float32. Weights may also be in bfloat16 or int8: see matrix.py.
 """
 
 from collections.abc import Mapping
@@ -15,10 +15,12 @@ from byhand.engines import plain
 from byhand.engines.fast import activations, basic, positions, routing, updates
 from byhand.engines.fast.attention import Attend
 from byhand.engines.fast.buffers import Buffers
+from byhand.engines.fast.hooked_attention import hooked_attend
+from byhand.engines.fast.lora import Lora
 from byhand.engines.fast.norms import Norm
-from byhand.engines.fast.products import Products
-from byhand.engines.fast.replay import FastOp
+from byhand.engines.fast.op import FastOp, KernelTape
 from byhand.engines.fast.softmax import Loss, top_k
+from byhand.engines.fast.tile import TILE_ROWS
 from byhand.engines.ops import Tensor
 from byhand.engines.plain import Plain
 from byhand.engines.tape import Op
@@ -27,7 +29,7 @@ REUSED_TABLE = 1 << 21  # numbers
 SHORT_LIST = 64  # tokens; the kernel's insertion sort is quadratic
 
 
-class Fast(Plain, Products):
+class Fast(Plain, KernelTape):
     kernels: ClassVar[dict[type[Op], type[FastOp]]] = {
         plain.basic.Gather: basic.Gather,
         plain.basic.Put: basic.Put,
@@ -56,6 +58,11 @@ class Fast(Plain, Products):
     nesterov = staticmethod(updates.nesterov)
     descend = staticmethod(updates.descend)
     add_and_measure = staticmethod(updates.add_and_measure)
+
+    def orthogonalise(self, matrices: Array) -> Array:
+        if self.bfloat16:
+            return updates.orthogonalise_in_bfloat16(matrices, self.buffers)
+        return plain.updates.orthogonalise(matrices)
 
     @cached_property
     def tables(self) -> Buffers:
@@ -86,8 +93,6 @@ class Fast(Plain, Products):
             if wanted := plain_op.hooked_inside(self.hooks, settings.get("heads", 0)):
                 if kernel is not Attend or self.learning:
                     return plain_op
-                from byhand.engines.fast.hooked_attention import hooked_attend
-
                 return hooked_attend(self, plain_op, self.hooks, wanted, settings["mask"])
         if kernel is None:
             return super().new_op(kind, name, inputs, settings)
@@ -98,9 +103,19 @@ class Fast(Plain, Products):
     def kernel_for(self, kind: str, settings: Mapping[str, Any]) -> type[FastOp] | None:
         if kind == "fused_loss":
             return Loss
+        if kind == "fused_lora":
+            return Lora
         op = self.table.get(kind, Op)
         kernel = self.kernels.get(op)
         return kernel if kernel and kernel.accepts(settings) else None
+
+    def lora(
+        self, name: str, x: Tensor, weight: Parameter, bias: Parameter | None, *adapter: Parameter
+    ) -> Tensor:
+        is_watched = self.hooks or self.observer
+        if is_watched or weight.name not in self.weights.frozen or len(x.value) < TILE_ROWS:
+            return super().lora(name, x, weight, bias, *adapter)
+        return self.apply("fused_lora", name, x, weight, *adapter, *filter(None, [bias]))
 
     def loss(
         self, x: Tensor, table: Parameter, labels: Array, count: int | None, smoothing: float

@@ -1,20 +1,28 @@
 """Activations in one pass over memory. The backward pass computes them again, and stores less."""
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
 
 from byhand.arrays import Array
 from byhand.engines.fast.jit import Row, helper, kernel
-from byhand.engines.fast.replay import FastOp
+from byhand.engines.fast.op import PART_CELLS, FastOp
 from byhand.engines.fast.simd import exp
 from byhand.engines.plain.activations import GELU_CUBIC, GELU_SCALE
 
-RELU, SQUARED_RELU, GELU, SILU = range(4)
+RELU, SQUARED_RELU, GELU, SILU, EXACT_GELU = range(5)
 
 # Python's own numbers would turn the arithmetic into float64.
 ZERO, ONE, TWO, THREE = np.arange(4, dtype=np.float32)
 LINEAR, CUBIC = np.float32(2 * GELU_SCALE), np.float32(2 * GELU_SCALE * GELU_CUBIC)
+HALF, PEAK = np.float32(0.5), np.float32(1 / math.sqrt(math.tau))
+
+# Abramowitz and Stegun, 26.2.17: for x ≥ 0, 1 − Φ(x) ≈ φ(x) · Σ bᵢ tⁱ with t = 1 / (1 + p x).
+# The error is below 10⁻⁷.
+P, B1, B2, B3, B4, B5 = np.array(
+    [0.2316419, 0.319381530, -0.356563782, 1.781477937, -1.821255978, 1.330274429], np.float32
+)
 
 
 @helper
@@ -23,6 +31,11 @@ def value_and_slope(function: int, x: Any) -> tuple[Any, Any]:
         return (ZERO, ZERO) if x <= 0 else (x, ONE)
     if function == SQUARED_RELU:
         return (ZERO, ZERO) if x <= 0 else (x * x, TWO * x)
+    if function == EXACT_GELU:  # x · Φ(x)
+        density, t = PEAK * exp(-HALF * x * x), ONE / (ONE + P * abs(x))
+        tail = density * t * (B1 + t * (B2 + t * (B3 + t * (B4 + t * B5))))
+        share = tail if x < 0 else ONE - tail
+        return x * share, share + x * density
     # Both others are x · σ(u), because ½ (1 + tanh z) = σ(2z).
     u, u_slope = x, ONE
     if function == GELU:
@@ -32,7 +45,9 @@ def value_and_slope(function: int, x: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def activate(output: Row, x: Row, function: int) -> None:
+def activate(output: Row, x: Row, function: int, part: int, parts: int) -> None:
+    some = slice(len(x) * part // parts, len(x) * (part + 1) // parts)
+    output, x = output[some], x[some]
     for cell in range(len(x)):
         output[cell] = value_and_slope(function, x[cell])[0]
 
@@ -48,7 +63,7 @@ class Activate(FastOp):
 
     def forward(self, x: Array) -> Array:
         self.x, output = self.tape.kept(x), self.empty(*x.shape)
-        self.run(activate, output.ravel(), x.ravel(), self.function)
+        self.tape.share(activate, x.size // PART_CELLS, output.ravel(), x.ravel(), self.function)
         return output
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
@@ -73,15 +88,5 @@ class Silu(Activate):
     function = SILU
 
 
-class ExactGelu(FastOp):
-    def forward(self, x: Array) -> Array:
-        from byhand.engines.fast import exact_gelu
-
-        self.x, self.kernels, output = x.ravel(), exact_gelu, self.empty(*x.shape)
-        self.run(exact_gelu.forward, output.ravel(), self.x)
-        return output
-
-    def backward(self, grad: Array) -> tuple[Array, ...]:
-        grad_x = self.empty(*grad.shape)
-        self.run(self.kernels.backward, grad_x.ravel(), grad.ravel(), self.x)
-        return (grad_x,)
+class ExactGelu(Activate):
+    function = EXACT_GELU

@@ -9,19 +9,19 @@ for each score: [sequences or 1 × heads × keys, queries].
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from byhand.arrays import Array
 from byhand.engines.fast.jit import Indices, Matrix, Row, helper, kernel
 from byhand.engines.fast.one_query import attend_once, visible_keys
-from byhand.engines.fast.replay import FastOp
+from byhand.engines.fast.op import FastOp
 from byhand.engines.fast.scratch import (
     clear,
-    copy_in,
-    copy_out,
+    copy_block,
     longest_of,
+    paste_block,
     product,
     scratch,
     transpose,
@@ -46,6 +46,10 @@ NO_BIAS = np.empty((0, 1), np.float32)
 
 
 class Attend(FastOp):
+    # For hooks: room for some heads' weights, and each head's place there, or −1. See `attend`.
+    shown: Array = np.empty((0, 1), np.float32)
+    places: Array = np.empty(0, np.int64)
+
     def forward(
         self,
         queries: Array,
@@ -56,19 +60,22 @@ class Attend(FastOp):
         heads: int,
         mask: AttentionMask,
     ) -> Array:
-        self.bias = self.bias_of(mask, heads) if table is None else self.tape.widened(table)
+        self.bias = self.bias_of(mask, heads) if table is None else table
         layout = mask.queries.starts, mask.queries.lengths, mask.keys.starts, mask.keys.lengths
         scale = mask.scale or (queries.shape[1] // heads) ** -0.5
         spec = heads, np.array(mask.rule, np.int64), scale, self.bias, not callable(mask.bias)
-        self.spec, self.arguments = spec, (queries, keys, values, *layout, *spec)
+        self.arguments = queries, keys, values, *layout, *spec
         output = self.empty(*queries.shape)
         one_each = len(queries) == len(mask.queries) and mask.queries.even_length == 1
-        if one_each and not self.tape.learning:  # a block would be nearly empty
+        if one_each and not (
+            self.tape.learning or len(self.shown)
+        ):  # a block would be nearly empty
             # A last vector spills into the next head, unless heads are whole vectors wide.
             parts = len(queries) * (1 if queries.shape[1] // heads % LANES else heads)
             self.tape.share(attend_once, parts, output, queries, keys, values, *layout[2:], *spec)
         else:
-            self.tape.share(attend, -(-len(queries) // BLOCK), output, *self.arguments)
+            blocks = -(-len(queries) // BLOCK)
+            self.tape.share(attend, blocks, output, self.shown, self.places, *self.arguments)
         return output
 
     @staticmethod
@@ -91,6 +98,61 @@ class Attend(FastOp):
         table = self.empty(*self.bias.shape) if len(self.inputs) > 3 else NO_BIAS
         self.run(attend_backward, queries, keys, values, table, grad, *self.arguments)
         return queries, keys, values, table
+
+
+class Scoring(NamedTuple):
+    """What both passes need to find the weights of a block of queries, and room to do it in."""
+
+    heads: int
+    width: int  # of a head
+    longest: int  # of the sequences of keys
+    reach: int  # more than any distance from a query to a key
+    rule: Indices
+    scale: float
+    bias: Matrix  # `unfolded`, if it is by distance
+    by_distance: bool
+    keys: Matrix  # of one head and one sequence
+    queries_t: Matrix  # [width, BLOCK]
+    weights: Matrix  # [keys, BLOCK]
+    ranges: Matrix  # see `block_ranges`
+
+
+@helper
+def scoring_for(
+    queries: Matrix,
+    query_lengths: Indices,
+    key_lengths: Indices,
+    heads: int,
+    rule: Indices,
+    scale: float,
+    bias: Matrix,
+    by_distance: bool,
+) -> Scoring:
+    width, longest = queries.shape[1] // heads, longest_of(key_lengths)
+    reach = max(longest, longest_of(query_lengths))
+    bias = unfolded(bias, reach) if by_distance else bias
+    keys, queries_t = scratch(longest, width), scratch(width, BLOCK)
+    room = keys, queries_t, scratch(longest, BLOCK), np.empty((2, BLOCK), np.float32)
+    return Scoring(heads, width, longest, reach, rule, scale, bias, by_distance, *room)
+
+
+@helper
+def block_weights(
+    s: Scoring, sequence: int, head: int, first: int, rows: int, position: int, n_keys: int
+) -> tuple[int, int]:
+    """Fill s.weights from s.keys and s.queries_t. Returns the keys skipped, and then seen.
+
+    The block begins with query `first` of its sequence, which has this position among the keys.
+    """
+    skipped, seen = block_ranges(s.ranges, position, rows, n_keys, s.rule)
+    product(s.weights, s.keys[skipped:], s.queries_t, seen, s.width, rows, False)
+    if len(s.bias):
+        row, column = head, s.reach + position - skipped
+        if not s.by_distance:
+            row, column = (sequence * s.heads + head) * s.longest + skipped, first
+        add_bias(s.weights, s.bias, row, column, s.by_distance, seen, s.scale)
+    block_softmax(s.weights, s.ranges, seen, rows, s.scale)
+    return skipped, seen
 
 
 @helper
@@ -181,6 +243,8 @@ def softmax_backward(grad: Matrix, weights: Matrix, seen: int, rows: int, scale:
 @kernel
 def attend(
     output: Matrix,
+    shown: Matrix,
+    places: Indices,
     queries: Matrix,
     keys: Matrix,
     values: Matrix,
@@ -196,38 +260,37 @@ def attend(
     part: int,
     parts: int,
 ) -> None:
-    """The parts take the blocks of queries in turns."""
-    width, group = queries.shape[1] // heads, queries.shape[1] // keys.shape[1]
-    longest = longest_of(key_lengths)
-    head_keys, head_values = scratch(longest, width), scratch(longest, width)
-    block, queries_t = scratch(BLOCK, width), scratch(width, BLOCK)
-    weights, ranges = scratch(longest, BLOCK), np.empty((2, BLOCK), np.float32)
-    reach = max(longest, longest_of(query_lengths))
-    lines = unfolded(bias, reach) if by_distance else bias
+    """The parts take the blocks of queries in turns.
+
+    `shown` is [places × queries, keys]. It starts as zeros, and gets the weights of some heads.
+    """
+    s = scoring_for(queries, query_lengths, key_lengths, heads, rule, scale, bias, by_distance)
+    width, group = s.width, queries.shape[1] // keys.shape[1]
+    head_values, block = scratch(s.longest, width), scratch(BLOCK, width)
+    by_query = scratch(BLOCK, s.longest if len(shown) else 0)
     if part == 0:
         clear(output, query_starts[-1] + query_lengths[-1], len(output))  # rows of no sequence
     for sequence in range(len(query_starts)):
         n_queries, n_keys = query_lengths[sequence], key_lengths[sequence]
-        own = (part + sequence) % parts * BLOCK
-        for head in range(heads if own < n_queries else 0):
+        start, own = key_starts[sequence], (part + sequence) % parts * BLOCK
+        if own >= n_queries:
+            continue
+        for head in range(heads):
             if head % group == 0:
-                copy_in(head_keys, keys, key_starts[sequence], n_keys, head // group, width)
-                copy_in(head_values, values, key_starts[sequence], n_keys, head // group, width)
+                copy_block(s.keys, keys, start, head // group * width, n_keys, width)
+                copy_block(head_values, values, start, head // group * width, n_keys, width)
             for first in range(own, n_queries, parts * BLOCK):
                 row, rows = query_starts[sequence] + first, min(BLOCK, n_queries - first)
                 position = n_keys - n_queries + first
-                skipped, seen = block_ranges(ranges, position, rows, n_keys, rule)
-                copy_in(block, queries, row, rows, head, width)
-                transpose(queries_t, block, rows, width)
-                product(weights, head_keys[skipped:], queries_t, seen, width, rows, False)
-                if len(bias) and by_distance:
-                    add_bias(weights, lines, head, reach + position - skipped, True, seen, scale)
-                elif len(bias):
-                    top = (sequence * heads + head) * longest + skipped
-                    add_bias(weights, lines, top, first, False, seen, scale)
-                block_softmax(weights, ranges, seen, rows, scale)
-                product(block, weights.T, head_values[skipped:], rows, seen, width, False)
-                copy_out(block, output, row, rows, head, width)
+                transpose(s.queries_t, queries, row, head * width, rows, width)
+                skipped, seen = block_weights(s, sequence, head, first, rows, position, n_keys)
+                product(block, s.weights.T, head_values[skipped:], rows, seen, width, False)
+                paste_block(output, block, row, head * width, rows, width)
+                if len(shown) and places[head] >= 0:
+                    clear(s.weights, seen, seen + -seen % LANES)
+                    transpose(by_query, s.weights, 0, 0, seen, rows)
+                    top = places[head] * len(queries) + row
+                    paste_block(shown, by_query, top, skipped, rows, seen)
 
 
 @kernel
@@ -250,58 +313,45 @@ def attend_backward(
     bias: Matrix,
     by_distance: bool,
 ) -> None:
-    width, group = queries.shape[1] // heads, queries.shape[1] // keys.shape[1]
-    longest, ranges = longest_of(key_lengths), np.empty((2, BLOCK), np.float32)
-    head_keys, head_values = scratch(longest, width), scratch(longest, width)
-    keys_sum, values_sum = scratch(longest, width), scratch(longest, width)
-    block, queries_t = scratch(BLOCK, width), scratch(width, BLOCK)
-    incoming, incoming_t = scratch(BLOCK, width), scratch(width, BLOCK)
-    weights, grad_scores = scratch(longest, BLOCK), scratch(longest, BLOCK)
-    reach = max(longest, longest_of(query_lengths))
-    lines = unfolded(bias, reach) if by_distance else bias
+    s = scoring_for(queries, query_lengths, key_lengths, heads, rule, scale, bias, by_distance)
+    width, group, reach = s.width, queries.shape[1] // keys.shape[1], s.reach
+    head_values, grad_scores = scratch(s.longest, width), scratch(s.longest, BLOCK)
+    keys_sum, values_sum = scratch(s.longest, width), scratch(s.longest, width)
+    block, incoming_t = scratch(BLOCK, width), scratch(width, BLOCK)
     grad_lines = scratch(len(grad_table), 2 * reach + BLOCK)
     clear(grad_queries, query_starts[-1] + query_lengths[-1], len(grad_queries))
     clear(grad_keys, key_starts[-1] + key_lengths[-1], len(grad_keys))
     clear(grad_values, key_starts[-1] + key_lengths[-1], len(grad_values))
     for sequence in range(len(query_starts)):
-        n_queries, n_keys, start = (
-            query_lengths[sequence],
-            key_lengths[sequence],
-            key_starts[sequence],
-        )
+        n_queries, n_keys = query_lengths[sequence], key_lengths[sequence]
+        start = key_starts[sequence]
         for head in range(heads):
+            left = head // group * width  # of the keys and the values
             if head % group == 0:
-                copy_in(head_keys, keys, start, n_keys, head // group, width)
-                copy_in(head_values, values, start, n_keys, head // group, width)
+                copy_block(s.keys, keys, start, left, n_keys, width)
+                copy_block(head_values, values, start, left, n_keys, width)
                 clear(keys_sum, 0, n_keys)
                 clear(values_sum, 0, n_keys)
             for first in range(0, n_queries, BLOCK):
                 row, rows = query_starts[sequence] + first, min(BLOCK, n_queries - first)
                 position = n_keys - n_queries + first
-                skipped, seen = block_ranges(ranges, position, rows, n_keys, rule)
-                some_keys, column = head_keys[skipped:], reach + position - skipped
-                copy_in(block, queries, row, rows, head, width)
-                copy_in(incoming, grad, row, rows, head, width)
-                transpose(queries_t, block, rows, width)
-                transpose(incoming_t, incoming, rows, width)
-                product(weights, some_keys, queries_t, seen, width, rows, False)
-                if len(bias) and by_distance:
-                    add_bias(weights, lines, head, column, True, seen, scale)
-                elif len(bias):
-                    top = (sequence * heads + head) * longest + skipped
-                    add_bias(weights, lines, top, first, False, seen, scale)
-                block_softmax(weights, ranges, seen, rows, scale)
-                product(values_sum[skipped:], weights, incoming, seen, rows, width, True)
+                transpose(s.queries_t, queries, row, head * width, rows, width)
+                skipped, seen = block_weights(s, sequence, head, first, rows, position, n_keys)
+                copy_block(block, grad, row, head * width, rows, width)
+                transpose(incoming_t, block, 0, 0, rows, width)
+                product(values_sum[skipped:], s.weights, block, seen, rows, width, True)
                 product(grad_scores, head_values[skipped:], incoming_t, seen, width, rows, False)
-                softmax_backward(grad_scores, weights, seen, rows, scale)
+                softmax_backward(grad_scores, s.weights, seen, rows, scale)
                 if len(grad_table):
-                    add_by_distance(grad_lines[head % len(bias)], column, grad_scores, seen, rows)
+                    line, column = grad_lines[head % len(bias)], reach + position - skipped
+                    add_by_distance(line, column, grad_scores, seen, rows)
+                copy_block(block, queries, row, head * width, rows, width)
                 product(keys_sum[skipped:], grad_scores, block, seen, rows, width, True)
-                product(block, grad_scores.T, some_keys, rows, seen, width, False)
-                copy_out(block, grad_queries, row, rows, head, width)
+                product(block, grad_scores.T, s.keys[skipped:], rows, seen, width, False)
+                paste_block(grad_queries, block, row, head * width, rows, width)
             if head % group == group - 1:
-                copy_out(keys_sum, grad_keys, start, n_keys, head // group, width)
-                copy_out(values_sum, grad_values, start, n_keys, head // group, width)
+                paste_block(grad_keys, keys_sum, start, left, n_keys, width)
+                paste_block(grad_values, values_sum, start, left, n_keys, width)
     clear(grad_table, 0, len(grad_table))
     for head in range(len(grad_table)):  # the reverse of `unfolded`
         for column in range(2 * reach):

@@ -3,18 +3,19 @@
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.engines.fast.jit import Indices, Matrix, Stored, Unsigned, Words, helper, kernel
-from byhand.engines.fast.replay import FastOp
+from byhand.engines.fast.jit import Indices, Matrix, Row, Seeds, Unsigned, helper, kernel
+from byhand.engines.fast.matrix import matrix_of
+from byhand.engines.fast.op import PART_CELLS, Factor, FastOp
 from byhand.engines.fast.simd import LANES, load, store
 from byhand.engines.plain import basic, dropout
 
 
 class Gather(FastOp):
-    def forward(self, table: Array, rows: Array) -> Array:
+    matrix_input = 0
+
+    def forward(self, table: Factor, rows: Array) -> Array:
         self.rows, self.shape = rows, table.shape
-        output = self.empty(len(rows), table.shape[1])
-        self.run(take_rows, output, table, rows)
-        return output
+        return matrix_of(table).take_rows(self.tape, rows)
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         name, tape = self.inputs[0], self.tape
@@ -27,25 +28,14 @@ class Gather(FastOp):
         return (grad_table,)
 
 
-@kernel
-def take_rows(output: Matrix, table: Stored, rows: Indices) -> None:
-    for index in range(len(rows)):
-        if not 0 <= rows[index] < len(table):
-            raise IndexError("A token id or position is outside its table.")
-        for column in range(0, table.shape[1], LANES):
-            store(load(table, rows[index], column), output, index, column)
-
-
 class Scatter(FastOp):
     def forward(self, x: Array, rows: Array, length: int) -> Array:
         self.rows, output = rows, self.empty(length, x.shape[1])
-        self.run(sum_into_rows, output, self.tape.widened(x), rows, False)
+        self.run(sum_into_rows, output, x, rows, False)
         return output
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
-        grad_x = self.empty(*self.shapes[0])
-        self.run(take_rows, grad_x, grad, self.rows)
-        return (grad_x,)
+        return (matrix_of(grad).take_rows(self.tape, self.rows),)
 
 
 class Put(FastOp):
@@ -72,13 +62,12 @@ def sum_into_rows(table: Matrix, parts: Matrix, rows: Indices, add: bool) -> Non
 
 
 class Linear(FastOp):
-    def forward(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        self.x = self.tape.kept(x) if self.tape.learning else x
+    matrix_input = 1
+
+    def forward(self, x: Array, weight: Factor, bias: Array | None = None) -> Array:
+        self.x = self.tape.kept(x)
         self.weight, self.biased = weight, bias is not None
-        output = self.tape.matmul(x, weight, self.empty(len(x), weight.shape[1]))
-        if bias is not None:
-            self.run(np.add, output, bias, output)
-        return output
+        return self.tape.matmul(x, weight, self.empty(len(x), weight.shape[1]), bias=bias)
 
     def backward(self, grad: Array) -> tuple[Array | None, ...]:
         grad_x = grad_weight = grad_bias = None
@@ -96,7 +85,9 @@ class Linear(FastOp):
 class Unembed(FastOp):
     """For decoding. Training never needs all the logits, and goes through `Loss`."""
 
-    def forward(self, x: Array, table: Array) -> Array:
+    matrix_input = 1
+
+    def forward(self, x: Array, table: Factor) -> Array:
         self.x, self.table = x, table
         return self.tape.matmul(x, table.T, self.empty(len(x), len(table)))
 
@@ -107,16 +98,35 @@ class Unembed(FastOp):
         return grad_x, self.tape.matmul(grad.T, self.x, self.gradient_for(1, self.table.shape))
 
 
-class Add(FastOp, basic.Add):
-    def forward(self, left: Array, right: Array) -> Array:
-        return self.computed(np.add, self.tape.widened(left), self.tape.widened(right))
+class CellByCell(FastOp):
+    def combined(self, function: np.ufunc, left: Array, right: Array) -> Array:
+        """A large model's workers can share a kernel, and not NumPy's function."""
+        is_plain = self.tape.sharing and left.flags.carray and right.flags.carray
+        if not (is_plain and left.shape == right.shape):
+            return self.computed(function, left, right)
+        output = self.empty(*left.shape)
+        cells = output.ravel(), left.ravel(), right.ravel()
+        self.tape.share(combine, output.size // PART_CELLS, *cells, function is np.add)
+        return output
 
 
-class Multiply(FastOp, basic.Multiply):
+@kernel
+def combine(output: Row, left: Row, right: Row, adds: bool, part: int, parts: int) -> None:
+    some = slice(len(left) * part // parts, len(left) * (part + 1) // parts)
+    output, left, right = output[some], left[some], right[some]
+    for cell in range(len(output)):
+        output[cell] = left[cell] + right[cell] if adds else left[cell] * right[cell]
+
+
+class Add(CellByCell, basic.Add):
     def forward(self, left: Array, right: Array) -> Array:
-        left, right = self.tape.widened(left), self.tape.widened(right)
+        return self.combined(np.add, left, right)
+
+
+class Multiply(CellByCell, basic.Multiply):
+    def forward(self, left: Array, right: Array) -> Array:
         self.left, self.right = self.tape.kept(left), self.tape.kept(right)
-        return self.computed(np.multiply, left, right)
+        return self.combined(np.multiply, left, right)
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         others = map(self.tape.widened, (self.right, self.left))
@@ -126,7 +136,7 @@ class Multiply(FastOp, basic.Multiply):
 class Scale(FastOp):
     def forward(self, x: Array, factor: float) -> Array:
         self.factor = factor
-        return self.computed(np.multiply, self.tape.widened(x), factor)
+        return self.computed(np.multiply, x, factor)
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         return (self.computed(np.multiply, grad, self.factor),)
@@ -144,7 +154,7 @@ scramble = helper(dropout.scramble)
 
 @kernel
 def drop_cells(
-    output: Matrix, x: Matrix, seed: Words, salt: Unsigned, threshold: Unsigned, boost: float
+    output: Matrix, x: Matrix, seed: Seeds, salt: Unsigned, threshold: Unsigned, boost: float
 ) -> None:
     key, first = scramble(seed[0], salt), seed[1] * x.shape[1]
     outputs, cells = output.reshape(-1), x.reshape(-1)

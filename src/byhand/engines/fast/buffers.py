@@ -34,8 +34,8 @@ class Buffers:
         # The block that came back last is the warmest.
         block = free.pop() if free else mmap.mmap(-1, length, access=mmap.ACCESS_COPY)
         array: Array = np.ndarray(shape, np.float32, block)
-        watcher = weakref.ref(array, self.take_back)
-        self.lent[id(watcher)] = watcher, block
+        reference = weakref.ref(array, self.take_back)
+        self.lent[id(reference)] = reference, block
         return array
 
     def set_aside(self) -> None:
@@ -49,8 +49,8 @@ class Buffers:
         for length in self.free.keys() - {_length_for(size)}:
             del self.free[length]
 
-    def take_back(self, watcher: object) -> None:
-        _, block = self.lent.pop(id(watcher))
+    def take_back(self, reference: object) -> None:
+        _, block = self.lent.pop(id(reference))
         self.free[len(block)].append(block)
 
 
@@ -68,7 +68,7 @@ def keep_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def unwatched(array: Array) -> Array:
+def weak_view(array: Array) -> Array:
     """The same memory, through an array that does not stop `Buffers` from taking it back."""
     whole = array.base if isinstance(array.base, np.ndarray) else array
     if not isinstance(whole.base, mmap.mmap):

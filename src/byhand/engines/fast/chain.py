@@ -5,14 +5,12 @@ again, for each of some hundred calls, would take a fifth of the time.
 """
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.engines.fast.jit import Indices, Version, copy_for, entry_point, kernel, version_for
-from byhand.engines.fast.replay import Call
+from byhand.engines.fast.jit import Indices, Kernel, adapter, kernel
 from byhand.engines.fast.threads import MOST_WORDS, call_part, in_words
 
 FUNCTION, CALLER, SIZE, HEADER = range(4)  # a call is these three words, and then its arguments
@@ -23,9 +21,10 @@ class Chain:
         self.calls: list[tuple[Any, Sequence[Any]]] = []  # they keep the arrays alive
         self.pieces: list[Array] = []
 
-    def add(self, function: Any, arguments: Sequence[Any]) -> None:
-        version, words = version_for(function, arguments), np.empty(HEADER + MOST_WORDS, np.int64)
-        _packer(version)(words, words[HEADER:], tuple(arguments))
+    def add(self, function: Kernel, arguments: Sequence[Any]) -> None:
+        version, words = function.version_for(arguments), np.empty(HEADER + MOST_WORDS, np.int64)
+        pack = adapter(_pack, version, len(arguments)).version_for(())
+        pack.unchecked(words, words[HEADER:], tuple(arguments))
         words[FUNCTION] = version.address
         self.pieces.append(words[: HEADER + words[SIZE]])
         self.calls.append((function, arguments))
@@ -38,21 +37,8 @@ class Chain:
                 function(*arguments)
 
 
-def link_last(calls: list[Call], function: Any) -> None:
-    """Move the last of a program's calls, which is to this kernel, into a chain."""
-    _, arguments = calls.pop()
-    if not (calls and isinstance(chain := calls[-1][0], Chain)):
-        calls.append((chain := Chain(), []))
-    chain.add(function, arguments)
-
-
 def _pack(header: Indices, words: Indices, arguments: tuple[Any, ...]) -> None:
     header[CALLER], header[SIZE] = in_words(words, arguments)
-
-
-@cache
-def _packer(version: Version) -> Any:
-    return entry_point(copy_for(_pack, version, version.signature), ())
 
 
 @kernel

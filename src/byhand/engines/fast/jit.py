@@ -1,91 +1,146 @@
-"""How kernels are compiled: once, from their annotations, and cached on disk where possible."""
+"""How kernels are compiled: at their first use, from their annotations, and cached on disk."""
 
+import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import product
+from inspect import get_annotations
 from types import FunctionType
 from typing import Annotated, Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba import extending
+from numba.core import event, registry
 
 from byhand.arrays import Array
+from byhand.runtime import compiling
 
 Row = Annotated[Array, numba.float32[::1]]
 Matrix = Annotated[Array, numba.float32[:, ::1]]
-Stored = Annotated[Array, numba.float32[:, ::1], numba.uint16[:, ::1]]  # float32 or bfloat16
 Indices = Annotated[Array, numba.int64[::1]]
-Words = Annotated[Array, numba.uint32[::1]]
+Seeds = Annotated[Array, numba.uint32[::1]]
 Unsigned = Annotated[Any, numba.uint32]
+# In float32 or in bfloat16, which kernels know as uint16.
+StoredRow = Annotated[Array, numba.float32[::1], numba.uint16[::1]]
+Stored = Annotated[Array, numba.float32[:, ::1], numba.uint16[:, ::1]]
+# A factor as a tile reads it. Each word of 32 bits is a float32, or else a pair of bfloat16.
+Packed = Annotated[Array, numba.float32[:, ::1], numba.uint32[:, ::1]]
 
 _SCALARS = {float: numba.float32, int: numba.int64, bool: numba.boolean}
 
 # Sums may be reordered and fused. NaN and infinity keep their meaning, so that a run that
 # diverges is noticed.
-_OPTIONS = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
-    "no_cfunc_wrapper": True,
-}
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It runs without the GIL. `float` means float32."""
-    hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
-    choices = ([_SCALARS[x]] if x in _SCALARS else x.__metadata__ for x in hints)
-    return compiled(function, list(product(*choices)))
+_lock = threading.Lock()  # one thread compiles a kernel, and the others wait for it
 
 
-def compiled(function: Function, signatures: list[tuple[Any, ...]]) -> Function:
-    try:
-        return cast(Function, numba.njit(signatures, cache=True, **_OPTIONS)(function))
-    except (RuntimeError, OSError):  # nowhere to write the cache
-        return cast(Function, numba.njit(signatures, **_OPTIONS)(function))
+class _Listener(event.Listener):  # type: ignore[misc]
+    """Numba calls it for each function that it compiles, and for none that it finds cached."""
 
+    heard = False
 
-def entry_point(function: Any, arguments: Sequence[object]) -> Any:
-    """The machine code that a kernel has just run on these arguments, without its type checks."""
-    if not hasattr(function, "overloads"):
-        return function
-    return version_for(function, arguments).entry_point
+    def on_start(self, _: Any) -> None:
+        self.heard = True
+        compiling.announce(
+            "Compiling the fast engine for this processor. That takes a few seconds."
+        )
+
+    def on_end(self, _: Any) -> None:
+        pass
 
 
 class Version:
-    """A kernel for certain types. It is quick to use as a key, which Numba's types are not."""
+    """A function's machine code for one list of types."""
 
-    def __init__(self, function: Any, signature: tuple[Any, ...]) -> None:
-        code, self.signature = function.overloads[signature], signature
-        self.name = f"{function.__qualname__}_{function.signatures.index(signature)}"
-        self.entry_point = code.entry_point
+    def __init__(self, function: Any, name: str, signature: tuple[Any, ...]) -> None:
+        # A copy with a name of its own has a cache file of its own. Processes that compiled
+        # different versions at the same time could spoil one that they shared.
+        copy = FunctionType(function.__code__, function.__globals__)
+        copy.__qualname__ = self.name = name
+        self.signature, began = signature, time.monotonic()
+        options = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
+        with event.install_listener("numba:compile", listener := _Listener()):
+            try:
+                self.checked = numba.njit([signature], cache=True, **options)(copy)
+            except (RuntimeError, OSError):  # nowhere to write the cache
+                self.checked = numba.njit([signature], **options)(copy)
+        if listener.heard:
+            compiling.seconds += time.monotonic() - began
+        code = self.checked.overloads[signature]
+        self.unchecked = code.entry_point  # for arguments that `checked` has accepted before
         self.address = int(code.library.get_pointer_to_function(code.fndesc.llvm_func_name))
 
 
-def version_for(function: Any, arguments: Sequence[object]) -> Version:
-    """The one that takes these arrays."""
-    if len(function.overloads) == 1:
-        return _version(function, ())
-    return _version(function, tuple(x.dtype for x in arguments if isinstance(x, np.ndarray)))
+class Kernel:
+    """A function that Python calls, and that runs without the GIL.
+
+    An argument may have a choice of dtypes. Only the versions that are used are compiled.
+    """
+
+    def __init__(self, function: Any, name: str, choices: Sequence[Sequence[Any]]) -> None:
+        self.function, self.name, self.choices = function, name, choices
+        self.varying = [index for index, types in enumerate(self.choices) if len(types) > 1]
+        self.versions: dict[tuple[np.dtype, ...], Version] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.version_for(arguments).checked(*arguments)
+
+    def version_for(self, arguments: Sequence[Any]) -> Version:
+        dtypes = tuple([arguments[index].dtype for index in self.varying]) if self.varying else ()
+        return self.versions.get(dtypes) or self.compile(dtypes)
+
+    def compile(self, dtypes: tuple[np.dtype, ...]) -> Version:
+        signature = [types[0] for types in self.choices]
+        for index, dtype in zip(self.varying, dtypes, strict=True):
+            signature[index] = {x.dtype.name: x for x in self.choices[index]}[dtype.name]
+        name = "_".join([self.name, *(dtype.name for dtype in dtypes)])
+        with _lock:
+            if dtypes not in self.versions:
+                self.versions[dtypes] = Version(self.function, name, tuple(signature))
+        return self.versions[dtypes]
+
+
+def kernel(function: Function) -> Function:
+    """Make a `Kernel`, which other kernels may call too. An annotation of `float` means float32."""
+    annotations = get_annotations(function, eval_str=True)
+    hints = [hint for name, hint in annotations.items() if name != "return"]
+    choices = [[_SCALARS[x]] if x in _SCALARS else x.__metadata__ for x in hints]
+    made = cast(Function, Kernel(function, function.__name__, choices))
+    return _callable_from_kernels(made, lambda *_: function)
+
+
+def version_for(function: Any, arguments: Sequence[Any]) -> Version:
+    """For callers that know a kernel by the type of its function."""
+    return cast(Kernel, function).version_for(arguments)
 
 
 @cache
-def _version(function: Any, dtypes: tuple[np.dtype, ...]) -> Version:
-    def fits(signature: tuple[Any, ...]) -> bool:
-        declared = [x.dtype.name for x in signature if isinstance(x, numba.types.Array)]
-        return not dtypes or declared == [dtype.name for dtype in dtypes]
-
-    return Version(function, next(filter(fits, function.signatures)))
-
-
-def copy_for(template: Any, version: Version, last: tuple[Any, ...]) -> Any:
-    """Compile a function of two index arrays and a tuple of the `last` types, for one kernel."""
-    copy = FunctionType(template.__code__, template.__globals__)
-    copy.__qualname__ = f"{template.__name__}_{version.name}"
-    return compiled(copy, [(numba.int64[::1], numba.int64[::1], numba.types.Tuple(last))])
+def adapter(function: Any, version: Version, count: int) -> Kernel:
+    """A kernel of two index arrays, and a tuple of the first `count` arguments of another."""
+    indices, arguments = numba.int64[::1], numba.types.Tuple(version.signature[:count])
+    name = f"{function.__name__}_{version.name}"
+    return Kernel(function, name, [[indices], [indices], [arguments]])
 
 
 def helper(function: Function) -> Function:
-    """Compile a function that only kernels call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """Let kernels call a function. It is compiled for the types that they give it."""
+    return _callable_from_kernels(function, lambda *_: function)
+
+
+def by_type(**functions: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that is one of several. The dtype of its first argument says which."""
+    return _callable_from_kernels(lambda: None, lambda first, *_: functions[first.dtype.name])
+
+
+def _callable_from_kernels(target: Function, choose: Callable[..., Any]) -> Function:
+    extending.overload(target, jit_options=_OPTIONS, strict=False)(choose)
+    return target
+
+
+def start_numba() -> None:
+    """Most of the time that loading a first kernel takes. It should not fall in a timed step."""
+    registry.cpu_target.target_context.refresh()

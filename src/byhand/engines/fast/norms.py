@@ -4,7 +4,7 @@ import numpy as np
 
 from byhand.arrays import Array
 from byhand.engines.fast.jit import Matrix, Row, kernel
-from byhand.engines.fast.replay import FastOp
+from byhand.engines.fast.op import FastOp
 from byhand.engines.fast.simd import LANES, choose, load, spread, store, sum_of
 
 NO_BIAS = np.empty(0, np.float32)

@@ -1,20 +1,25 @@
 """One row times a matrix: the product of decoding. Its speed is that of reading the matrix."""
 
-from byhand.engines.fast.jit import Matrix, Row, Stored, kernel
+import numpy as np
+
+from byhand.engines.fast.jit import Indices, Matrix, Row, Stored, helper, kernel
 from byhand.engines.fast.simd import LANES, load, spread, store, stream, sum_of
+from byhand.engines.fast.threads import on_stack
+from byhand.engines.fast.workers import run_job
 
 
-@kernel
+@helper
 def row_times(output: Row, x: Row, matrix: Stored, flipped: bool) -> None:
     """output = x @ matrix, or x @ matrixᵀ. Memory is quickest read in four places at once."""
     rows, columns = matrix.shape
     quarter = (rows + 3) // 4
-    for column in range(0, 0 if flipped else columns, LANES):
-        store(spread(0), output, column)
+    if not flipped:
+        output[:] = 0
     for a in range(quarter):
         # A row past the end stands for row a again, with a factor of 0.
-        b, c, d = a + quarter, a + 2 * quarter, a + 3 * quarter
-        b, c, d = b if b < rows else a, c if c < rows else a, d if d < rows else a
+        b = a + quarter if a + quarter < rows else a
+        c = a + 2 * quarter if a + 2 * quarter < rows else a
+        d = a + 3 * quarter if a + 3 * quarter < rows else a
         if flipped:
             sum_a, sum_b, sum_c, sum_d = spread(0), spread(0), spread(0), spread(0)
             for column in range(0, columns, LANES):
@@ -38,3 +43,32 @@ def row_times(output: Row, x: Row, matrix: Stored, flipped: bool) -> None:
 def rows_times(output: Matrix, x: Matrix, matrix: Stored, flipped: bool) -> None:
     for row in range(len(x)):
         row_times(output[row], x[row], matrix, flipped)
+
+
+@kernel
+def row_part(
+    output: Row, x: Row, matrix: Stored, flipped: bool, sums: Matrix, part: int, parts: int
+) -> None:
+    """Some of the matrix's rows give some of the output or, in `sums`, some of its terms."""
+    first, stop = len(matrix) * part // parts, len(matrix) * (part + 1) // parts
+    place = output[first:stop] if flipped else sums[part]
+    # Work on copies: memory that another core has just used is slow to reach bit by bit.
+    local, result = (x if flipped else x[first:stop]).copy(), np.empty_like(place)
+    row_times(result, local, matrix[first:stop], flipped)
+    for column in range(0, len(result), LANES):
+        store(load(result, column), place, column)
+
+
+@kernel
+def shared_row(
+    state: Indices, job: Indices, output: Row, x: Row, matrix: Stored, flipped: bool, sums: Matrix
+) -> None:
+    """`row_times` on all the cores. The job is `row_part`."""
+    run_job(state, job, on_stack((output, x, matrix, flipped, sums)))
+    if flipped:
+        return
+    for column in range(0, len(output), LANES):
+        total = spread(0)
+        for part in range(len(sums)):
+            total += load(sums, part, column)
+        store(total, output, column)

@@ -6,31 +6,25 @@ from typing import Any, ClassVar
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.engines.fast.basic import take_rows
 from byhand.engines.fast.jit import Matrix, kernel
-from byhand.engines.fast.replay import FastOp
+from byhand.engines.fast.matrix import Float32Matrix
+from byhand.engines.fast.op import FastOp
 from byhand.engines.fast.simd import LANES, load, store
 from byhand.engines.ops import PositionFrequencies, position_limit
 from byhand.engines.plain import positions as plain
 
 
 class Sinusoids(FastOp, plain.Sinusoids):
-    tables: ClassVar[dict[tuple[int, PositionFrequencies], Array]] = {}
+    tables: ClassVar[dict[tuple[int, PositionFrequencies], Float32Matrix]] = {}
 
     def forward(self, positions: Array, frequencies: PositionFrequencies) -> Array:
         # A replay may hold longer sequences than this pass does: up to all the rows of the batch.
         length = position_limit(max(len(positions), int(positions.max(initial=0))))
         if (length, frequencies) not in self.tables:
             table = super().forward(np.arange(length), frequencies)
-            self.tables[length, frequencies] = np.ascontiguousarray(table)
-        output = self.empty(len(positions), frequencies.width)
-        self.run(
-            take_rows,
-            output,
-            self.tables[length, frequencies],
-            np.ascontiguousarray(positions, np.int64),
-        )
-        return output
+            self.tables[length, frequencies] = Float32Matrix(np.ascontiguousarray(table))
+        rows = np.ascontiguousarray(positions, np.int64)
+        return self.tables[length, frequencies].take_rows(self.tape, rows)
 
 
 class Rotate(FastOp):

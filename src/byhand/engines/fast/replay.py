@@ -6,8 +6,7 @@ other threads wait for it. Only byhand's own layers are replayed: see own_code.p
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,8 +15,8 @@ import numpy as np
 
 from byhand.arrays import IGNORED, Array, Batch, Sequences, Tokens, Weights
 from byhand.engines.engine import LARGE, DropoutState, Loss, Receiver
-from byhand.engines.fast.buffers import Buffers, keep_freed_memory, unwatched
-from byhand.engines.fast.jit import entry_point
+from byhand.engines.fast.buffers import Buffers, weak_view
+from byhand.engines.fast.jit import Kernel
 from byhand.engines.ops import Replayer, Tensor
 from byhand.engines.tape import Op, Tape
 
@@ -134,40 +133,19 @@ class ReplayingTape(Tape):
                     del self.into[name]
                     self.run(self.receiver, name, self.grads.pop(name, 0.0))
 
-    def forward(self, op: Op, arrays: list[Array], settings: Mapping[str, Any]) -> Array:
-        if isinstance(op, FastOp):
-            return op.forward(*arrays, **settings)
-        self.calls = None  # a plain op computes outside `run`, so it cannot be replayed
-        if self.learning:
-            keep_freed_memory()
-        arrays = [self.widened(x) if x.dtype == np.uint16 else x for x in arrays]
-        return np.ascontiguousarray(op.forward(*arrays, **settings), np.float32)
-
     def from_numpy(self, name: str, array: Array) -> Array:
-        self.calls = None  # nor can new memory
+        self.calls = None  # a replay would not make this array again
         return super().from_numpy(name, array)
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> None:
         function(*arguments)
         if self.calls is not None:
-            kept = list(map(_recorded, arguments))
-            self.calls.append((entry_point(function, kept), kept))
+            self.record(self.calls, function, list(map(_recorded, arguments)))
 
-    @abstractmethod
-    def matmul(self, left: Array, right: Array, output: Array, add: bool = False) -> Array:
-        """output = left @ right, or += if `add`."""
-
-    @abstractmethod
-    def share(self, function: Callable[..., Any], most_parts: int, *arguments: Any) -> None:
-        """Run function(*arguments, part, parts) for each part, on all the cores if that pays."""
-
-    @abstractmethod
-    def widened(self, matrix: Array) -> Array:
-        """In float32, however it is stored."""
-
-    def kept(self, x: Array) -> Array:
-        """What an op holds of an input for the backward pass. `widened` reads it again."""
-        return x
+    def record(self, calls: list[Call], function: Callable[..., Any], arguments: list[Any]) -> None:
+        if isinstance(function, Kernel):
+            function = function.version_for(arguments).unchecked
+        calls.append((function, arguments))
 
     def receive(self, name: str, sender: Op, grad: Array) -> None:
         grad = np.ascontiguousarray(grad, np.float32)  # as kernels need it; a plain op's may not be
@@ -181,7 +159,7 @@ class ReplayingTape(Tape):
 def _recorded(argument: Any) -> Any:
     if isinstance(argument, tuple):
         return tuple(map(_recorded, argument))
-    return unwatched(argument) if isinstance(argument, np.ndarray) else argument
+    return weak_view(argument) if isinstance(argument, np.ndarray) else argument
 
 
 def _rounded(batch: Batch, rows: int) -> Batch:
@@ -202,38 +180,3 @@ def _rounded(batch: Batch, rows: int) -> Batch:
 
     source = batch.source and tokens(batch.source)
     return Batch(tokens(batch.inputs), filled(batch.labels, IGNORED), source)
-
-
-class FastOp(Op):
-    """An op that does all its arithmetic through `run`, into arrays from `empty`."""
-
-    tape: ReplayingTape
-
-    @staticmethod
-    def accepts(settings: Mapping[str, Any]) -> bool:
-        """If not, the plain op runs in its place."""
-        return True
-
-    def run(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self.tape.run(function, *arguments)
-
-    def empty(self, *shape: int) -> Array:
-        return self.tape.buffers.empty(shape)
-
-    def computed(self, function: np.ufunc, left: Array, right: Array | float) -> Array:
-        shape = left.shape
-        if getattr(right, "shape", shape) != shape:
-            shape = np.broadcast(left, right).shape
-        output = self.empty(*shape)
-        self.run(function, left, right, output)
-        return output
-
-    def gradient_for(self, index: int, shape: tuple[int, ...]) -> Array:
-        """Room for an input's gradient. A parameter's first one goes straight to its place."""
-        name, tape = self.inputs[index], self.tape
-        if name not in tape.into or name in tape.claimed:
-            return tape.buffers.empty(shape)
-        tape.claimed.add(name)
-        if (place := tape.into[name]) is None:
-            place = tape.into[name] = tape.buffers.empty(shape)
-        return place

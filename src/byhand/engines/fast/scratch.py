@@ -1,9 +1,9 @@
-"""Scratch matrices, padded to whole tiles, for products that are too small for BLAS to pay."""
+"""Scratch matrices, padded to whole tiles: copying blocks to and from them, and their product."""
 
 import numpy as np
 
-from byhand.engines.fast.jit import Indices, Matrix, helper
-from byhand.engines.fast.simd import LANES, choose, load, spread, store, transpose_square
+from byhand.engines.fast.jit import Indices, Matrix, Stored, helper
+from byhand.engines.fast.simd import LANES, load, spread, store, transpose_square
 from byhand.engines.fast.tile import (
     TALL_ROWS,
     TILE_COLUMNS,
@@ -34,7 +34,7 @@ def product(
         tall = (rows + TILE_ROWS - 1) // (2 * TALL_ROWS) * 2 * TALL_ROWS
         for row in range(0, tall, TALL_ROWS):
             for column in range(0, columns, TILE_COLUMNS):
-                tall_tile(output, row, column, left, row, right, column, inner, add, 0)
+                tall_tile(output, row, column, left, row, right, column, inner, add)
     for row in range(tall, rows, TILE_ROWS):
         for column in range(0, columns, TILE_COLUMNS):
             if columns - column > LANES:
@@ -44,27 +44,27 @@ def product(
 
 
 @helper
-def copy_in(part: Matrix, whole: Matrix, first_row: int, rows: int, head: int, width: int) -> None:
-    """Copy one head's columns of some rows into a scratch matrix."""
+def copy_block(output: Stored, x: Stored, top: int, left: int, rows: int, columns: int) -> None:
+    """output[r, c] = x[top + r, left + c], in whole vectors."""
     for row in range(rows):
-        for column in range(0, width, LANES):
-            numbers = load(whole, first_row + row, head * width + column)
-            store(choose(width - column, numbers, 0), part, row, column)
+        for column in range(0, columns, LANES):
+            store(load(x, top + row, left + column), output, row, column)
 
 
 @helper
-def copy_out(part: Matrix, whole: Matrix, first_row: int, rows: int, head: int, width: int) -> None:
-    """A last vector may spill into the next head's columns, so go through the heads in order."""
+def paste_block(output: Matrix, x: Matrix, top: int, left: int, rows: int, columns: int) -> None:
+    """The reverse. A last vector may spill past the block, so paste from left to right."""
     for row in range(rows):
-        for column in range(0, width, LANES):
-            store(load(part, row, column), whole, first_row + row, head * width + column)
+        for column in range(0, columns, LANES):
+            store(load(x, row, column), output, top + row, left + column)
 
 
 @helper
-def transpose(output: Matrix, x: Matrix, rows: int, columns: int) -> None:
+def transpose(output: Matrix, x: Stored, top: int, left: int, rows: int, columns: int) -> None:
+    """output[c, r] = x[top + r, left + c], in whole squares."""
     for row in range(0, rows, LANES):
         for column in range(0, columns, LANES):
-            transpose_square(output, column, row, x, row, column)
+            transpose_square(output, column, row, x, top + row, left + column)
 
 
 @helper

@@ -7,7 +7,7 @@ Vectors take + − × ÷ with each other and with numbers.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
@@ -23,6 +23,8 @@ LANES = 16 if "+avx512f" in FEATURES else 8
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 FLOATS, INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
+_HALVES = ir.VectorType(ir.IntType(16), LANES)
+_ELEMENTS = {FLOATS: (f"v{LANES}f32", 4), _HALVES: (f"v{LANES}i16", 2)}  # LLVM's name; bytes
 _FLAGS = ("contract", "nsz")
 
 _vector = type("VectorType", (types.Type,), {"__reduce__": lambda _: "_vector"})("vector")
@@ -34,8 +36,8 @@ extending.register_model(type(_vector))(
 def instruction(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a function that writes LLVM code callable from kernels.
 
-    It gets a builder and its arguments: arrays as Numba's structures, whole numbers as int64 and
-    other numbers as float32. A result of None means the type of the first argument.
+    It gets a builder and its arguments: arrays as Numba's structures, floats as float32 and
+    other numbers as int64. A result of None means the type of the first argument.
     """
 
     def wrap(write: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,7 +48,7 @@ def instruction(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any
                 if isinstance(kind, types.Array):
                     value = context.make_array(kind)(context, builder, value)
                 elif kind != _vector:
-                    wanted = types.int64 if isinstance(kind, types.Integer) else types.float32
+                    wanted = types.float32 if isinstance(kind, types.Float) else types.int64
                     value = context.cast(builder, value, kind, wanted)
                 values.append(value)
             return write(builder, *values) or context.get_dummy_value()
@@ -80,14 +82,28 @@ def _floats(builder: Any, value: Any) -> Any:
     return broadcast(builder, builder.sitofp(value, _FLOAT) if whole else value)
 
 
-def address_of(builder: Any, array: Any, index: tuple[Any, ...]) -> tuple[Any, Any]:
-    """A pointer to array[index], and how many numbers are left in that row."""
-    width = cgutils.unpack_tuple(builder, array.shape)[-1]
-    offset = index[0] if len(index) == 1 else builder.add(builder.mul(index[0], width), index[1])
-    kind = ir.VectorType(array.data.type.pointee, LANES)
-    return builder.bitcast(builder.gep(array.data, [offset]), kind.as_pointer()), builder.sub(
-        width, index[-1]
-    )
+def plus(builder: Any, index: Any, offset: int) -> Any:
+    return builder.add(index, index.type(offset))
+
+
+def rows_from(builder: Any, first: Any, count: int, stop: Any) -> list[Any]:
+    """So many row numbers. The one before `stop` stands in for any that would come after it."""
+    last = plus(builder, stop, -1)
+    rows = (plus(builder, first, n) for n in range(count))
+    return [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
+
+
+def size_of(builder: Any, array: Any, axis: int) -> Any:
+    return cgutils.unpack_tuple(builder, array.shape)[axis]
+
+
+def address_of(builder: Any, array: Any, *index: Any) -> Any:
+    """A pointer to the vector at array[index]. Any word of 32 bits is taken for a float32."""
+    offset = index[-1]
+    if len(index) == 2:
+        offset = builder.add(builder.mul(index[0], size_of(builder, array, 1)), offset)
+    kind = _HALVES if array.data.type.pointee == _HALVES.element else FLOATS
+    return builder.bitcast(builder.gep(array.data, [offset]), kind.as_pointer())
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
@@ -95,31 +111,63 @@ def _first_lanes(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", lanes, broadcast(builder, builder.trunc(count, _INT)))
 
 
-def load_at(builder: Any, array: Any, *index: Any) -> Vector:
-    pointer, left = address_of(builder, array, index)
-    kind = pointer.type.pointee
-    name, size = ("f32", 4) if kind == FLOATS else ("i16", 2)
-    loaded = cgutils.alloca_once(builder, kind)
+def _widened(builder: Any, stored: Any) -> Vector:
+    """bfloat16 is the upper half of a float32."""
+    if stored.type == FLOATS:
+        return stored
+    return builder.bitcast(builder.shl(builder.zext(stored, INTS), INTS(16)), FLOATS)
+
+
+def _rounded_bits(builder: Any, vector: Any) -> Any:
+    """The upper half of each lane is then the nearest bfloat16."""
+    return builder.add(builder.bitcast(vector, INTS), INTS(0x8000))
+
+
+def _narrowed(builder: Any, vector: Any, kind: Any) -> Any:
+    if kind == FLOATS:
+        return vector
+    return builder.trunc(builder.lshr(_rounded_bits(builder, vector), INTS(16)), _HALVES)
+
+
+def load_all(builder: Any, array: Any, indices: Sequence[Sequence[Any]]) -> list[Vector]:
+    """`load` at each index. They are in one column, so one test finds the end of all the rows."""
+    pointers = [address_of(builder, array, *index) for index in indices]
+    kind, left = pointers[0].type.pointee, builder.sub(size_of(builder, array, -1), indices[0][-1])
+    (name, size), results = _ELEMENTS[kind], [cgutils.alloca_once(builder, kind) for _ in pointers]
     with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), True) as (whole, part):
         with whole:
-            builder.store(builder.load(pointer, align=size), loaded)
+            for pointer, result in zip(pointers, results, strict=True):
+                builder.store(builder.load(pointer, align=size), result)
         with part:
-            arguments = pointer, _INT(size), _first_lanes(builder, left), kind(None)
-            builder.store(
-                call_llvm(builder, f"masked.load.v{LANES}{name}.p0", kind, *arguments), loaded
-            )
-    if kind == FLOATS:
-        return builder.load(loaded)
-    return builder.bitcast(builder.shl(builder.zext(builder.load(loaded), INTS), INTS(16)), FLOATS)
+            settings = _INT(size), _first_lanes(builder, left), kind(None)
+            for pointer, result in zip(pointers, results, strict=True):
+                loaded = call_llvm(builder, f"masked.load.{name}.p0", kind, pointer, *settings)
+                builder.store(loaded, result)
+    return [_widened(builder, builder.load(result)) for result in results]
+
+
+def store_all(builder: Any, vectors: Any, array: Any, indices: Sequence[Sequence[Any]]) -> None:
+    """`store` each vector at its index. They are in one column."""
+    pointers = [address_of(builder, array, *index) for index in indices]
+    kind, left = pointers[0].type.pointee, builder.sub(size_of(builder, array, -1), indices[0][-1])
+    (name, size), values = _ELEMENTS[kind], [_narrowed(builder, x, kind) for x in vectors]
+    with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), True) as (whole, part):
+        with whole:
+            for value, pointer in zip(values, pointers, strict=True):
+                builder.store(value, pointer, align=size)
+        with part:
+            settings = _INT(size), _first_lanes(builder, left)
+            for place in zip(values, pointers, strict=True):
+                call_llvm(builder, f"masked.store.{name}.p0", ir.VoidType(), *place, *settings)
 
 
 @instruction(_vector)
 def load(builder: Any, array: Any, *index: Any) -> Vector:
     """load(array, row, column): the numbers from there on, with zeros past the end of the row.
 
-    An array of uint16 holds bfloat16: the upper half of each float32.
+    An array of uint16 holds bfloat16, which `load` widens and `store` rounds.
     """
-    return load_at(builder, array, *index)
+    return load_all(builder, array, [index])[0]
 
 
 def prefetch_at(builder: Any, pointer: Any, keep: int = 3) -> None:
@@ -131,51 +179,39 @@ def prefetch_at(builder: Any, pointer: Any, keep: int = 3) -> None:
 @instruction(types.none)
 def prefetch(builder: Any, array: Any, *index: Any) -> None:
     """Ask for what will be needed later. The index may be past the end."""
-    prefetch_at(builder, address_of(builder, array, index)[0], keep=2)
+    prefetch_at(builder, address_of(builder, array, *index), keep=2)
 
 
 @instruction(_vector)
 def stream(builder: Any, array: Any, *index: Any) -> Vector:
     """`load`, and ask the memory for what comes two kilobytes later."""
-    here = builder.bitcast(address_of(builder, array, index)[0], cgutils.voidptr_t)
+    here = builder.bitcast(address_of(builder, array, *index), cgutils.voidptr_t)
     prefetch_at(builder, builder.gep(here, [_INT(2048)]))
-    return load_at(builder, array, *index)
+    return load_all(builder, array, [index])[0]
 
 
 @instruction(types.none)
 def store(builder: Any, value: Any, array: Any, *index: Any) -> None:
     """store(vector, array, row, column): write the lanes that fit in the row."""
-    store_at(builder, value, array, *index)
-
-
-def store_at(builder: Any, value: Any, array: Any, *index: Any) -> None:
-    pointer, left = address_of(builder, array, index)
-    with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), True) as (whole, part):
-        with whole:
-            builder.store(value, pointer, align=4)
-        with part:
-            arguments = value, pointer, _INT(4), _first_lanes(builder, left)
-            call_llvm(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
+    store_all(builder, [value], array, [index])
 
 
 @instruction(types.none)
 def transpose_square(
     builder: Any, output: Any, to_row: Any, to_column: Any, x: Any, row: Any, column: Any
 ) -> None:
-    """Transpose a LANES × LANES square of x into the output. Both must hold all of it."""
+    """Transpose a LANES × LANES square of x into the output, which must hold all of it.
 
-    def places(array: Any, top: Any, left: Any) -> list[Any]:
-        return [
-            address_of(builder, array, (builder.add(top, top.type(n)), left))[0]
-            for n in range(LANES)
-        ]
-
-    half, vectors = LANES // 2, [builder.load(place, align=4) for place in places(x, row, column)]
+    Past x's last column it has zeros, and past the last row it repeats that row.
+    """
+    rows, half = rows_from(builder, row, LANES, size_of(builder, x, 0)), LANES // 2
+    vectors = load_all(builder, x, [(r, column) for r in rows])
     shuffles = [INTS([first + n // 2 + n % 2 * LANES for n in range(LANES)]) for first in (0, half)]
     for _ in range(half.bit_length()):  # log₂ LANES perfect shuffles are a transpose
         pairs = zip(vectors[:half], vectors[half:], strict=True)
         vectors = [builder.shuffle_vector(*pair, order) for pair in pairs for order in shuffles]
-    for vector, place in zip(vectors, places(output, to_row, to_column), strict=True):
+    for n, vector in enumerate(vectors):
+        place = address_of(builder, output, plus(builder, to_row, n), to_column)
         builder.store(vector, place, align=4)
 
 
@@ -207,8 +243,8 @@ def maximum(builder: Any, left: Any, right: Any) -> Vector:
 
 @instruction(_vector)
 def pair_up(builder: Any, first: Any, second: Any) -> Vector:
-    """Round two vectors to bfloat16, the upper half of a float32, and put a pair in each lane."""
-    low, high = (builder.add(builder.bitcast(x, INTS), INTS(0x8000)) for x in (first, second))
+    """Round two vectors to bfloat16, and put a pair in each lane."""
+    low, high = _rounded_bits(builder, first), _rounded_bits(builder, second)
     both = builder.or_(builder.lshr(low, INTS(16)), builder.and_(high, INTS(-0x10000)))
     return builder.bitcast(both, FLOATS)
 
@@ -222,6 +258,11 @@ def sum_of(builder: Any, vector: Any) -> Any:
 @instruction(types.float32)
 def largest_of(builder: Any, vector: Any) -> Any:
     return call_llvm(builder, f"vector.reduce.fmax.v{LANES}f32", _FLOAT, vector, fastmath=("nnan",))
+
+
+@instruction(_vector)
+def sqrt(builder: Any, vector: Any) -> Vector:
+    return call_llvm(builder, f"sqrt.v{LANES}f32", FLOATS, vector)
 
 
 @instruction(None)

@@ -6,7 +6,8 @@ from byhand.arrays import IGNORED, Array
 from byhand.engines.engine import LARGE
 from byhand.engines.fast.basic import sum_into_rows
 from byhand.engines.fast.jit import Indices, Matrix, Row, kernel
-from byhand.engines.fast.replay import MOSTLY_SCORED, FastOp
+from byhand.engines.fast.op import Factor, FastOp
+from byhand.engines.fast.replay import MOSTLY_SCORED
 from byhand.engines.fast.simd import (
     LANES,
     choose,
@@ -27,8 +28,10 @@ LARGE_TABLE = 1 << 22  # numbers
 class Loss(FastOp):
     """The output layer and the loss, forward and backward, a few rows at a time."""
 
+    matrix_input = 1
+
     def forward(
-        self, x: Array, table: Array, labels: Array, count: int | None, smoothing: float
+        self, x: Array, table: Factor, labels: Array, count: int | None, smoothing: float
     ) -> Array:
         tape, loss, self.shape, self.scored = self.tape, self.empty(1, 1), x.shape, None
         scored = np.count_nonzero(labels != IGNORED)

@@ -4,109 +4,82 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 
-from byhand.engines.fast.simd import FLOATS, LANES, broadcast, call_llvm, load_at, store_at
+from byhand.engines.fast.simd import (
+    FLOATS,
+    LANES,
+    broadcast,
+    call_llvm,
+    instruction,
+    load_all,
+    plus,
+    rows_from,
+    size_of,
+    store_all,
+)
 
 # 16 of AVX-512's 32 registers, or 8 of AVX2's 16.
 TILE_ROWS, TILE_COLUMNS = LANES // 2, 2 * LANES
 TALL_ROWS = 6 if LANES == 8 else 8  # 12 of AVX2's registers, so that no sum waits for its last term
 
 
-def _make_tile(
-    multiply_add: Callable[[Any, Any, Any, Any], Any],
-    width: int,
-    height: int = TILE_ROWS,
-    two_factors: bool = False,
-    resumes: bool = False,
-    clipped: bool = False,
-) -> Callable[..., None]:
+def _make_tile(height: int, width: int, clipped: bool = False) -> Callable[..., None]:
     """tile(output, row, column, left, left_row, right, right_column, inner, add) computes
 
     for k in range(inner):
         for r in range(height):
             output[row + r, column:] += left[left_row + r, k] * right[k, right_column:]
 
-    over `width` columns, starting from zero unless `add`. With `two_factors`, it takes another
-    left factor and its `inner`, and goes on down `right` while the sums are still in registers.
-
-    One that `resumes` takes a last argument, the column of `left` at which its terms start.
-    A `clipped` one may hang over the output's edges. Past the last row, it repeats that row.
+    over `width` columns, starting from zero unless `add`. The factors may have any strides. Their
+    words are float32, or pairs of bfloat16. A `clipped` tile may hang over the output's edges.
     """
 
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _, row, column, _, left_row, _, right_column, inner, add = arguments[:9]
+    def tile(builder: Any, output: Any, row: Any, column: Any, *factors: Any) -> None:
+        left, left_row, right, right_column, inner, add = factors
+        multiply_add = _in_float32 if left.data.type.pointee == FLOATS.element else _in_pairs
+        steps = [row.type(r) for r in range(height)]
+        if clipped:
+            rows_left = builder.sub(size_of(builder, output, 0), row)
+            steps = rows_from(builder, steps[0], height, rows_left)
+        offsets = range(0, width, LANES)
+        places = [[(builder.add(row, r), plus(builder, column, c)) for r in steps] for c in offsets]
+        sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in steps] for _ in offsets]
+        with builder.if_then(cgutils.as_bool_bit(builder, add)):
+            for totals, indices in zip(sums, places, strict=True):
+                for total, earlier in zip(totals, load_all(builder, output, indices), strict=True):
+                    builder.store(earlier, total)
+        with cgutils.for_range(builder, inner) as loop:
+            start = _address(builder, right, loop.index, right_column, FLOATS)
+            pointers = [builder.gep(start, [row.type(c // LANES)]) for c in offsets]
+            vectors = [builder.load(pointer, align=4) for pointer in pointers]
+            for r, step in enumerate(steps):
+                index = builder.add(left_row, step), loop.index
+                word = builder.load(_address(builder, left, *index, FLOATS.element))
+                for totals, vector in zip(sums, vectors, strict=True):
+                    terms = builder.load(totals[r]), broadcast(builder, word), vector
+                    builder.store(multiply_add(builder, *terms), totals[r])
+        _never_unroll(builder)
+        for totals, indices in zip(sums, places, strict=True):
+            store_all(builder, map(builder.load, totals), output, indices)
 
-        def array(argument: int) -> Any:
-            return context.make_array(signature.args[argument])(
-                context, builder, arguments[argument]
-            )
+    return instruction(types.none)(tile)
 
-        def cell(argument: int, *index: Any) -> Any:
-            kind = signature.args[argument]
-            return cgutils.get_item_pointer(context, builder, kind, array(argument), index)
 
-        def vector(argument: int, *index: Any) -> Any:
-            return builder.bitcast(cell(argument, *index), FLOATS.as_pointer())
+def _never_unroll(builder: Any) -> None:
+    """The loop that has just ended. Unrolled, it would run out of registers for its addresses."""
+    module = builder.module
+    loop = ir.MDValue(module, [], str(len(module.metadata)))  # LLVM wants it to refer to itself
+    loop.operands = loop, module.add_metadata(["llvm.loop.unroll.disable"])
+    builder.function.blocks[-2].terminator.set_metadata("llvm.loop", loop)
 
-        def plus(index: Any, offset: int) -> Any:
-            return builder.add(index, index.type(offset))
 
-        def down(top: Any, r: int) -> Any:
-            if not clipped:
-                return plus(top, r)
-            last = plus(builder.sub(builder.extract_value(array(0).shape, 0), row), -1)
-            return builder.add(top, call_llvm(builder, "smin.i64", row.type, row.type(r), last))
-
-        rows, columns = range(height), range(0, width, LANES)
-        places = {(r, c): (down(row, r), plus(column, c)) for r in rows for c in columns}
-        sums = {key: cgutils.alloca_once_value(builder, FLOATS(None)) for key in places}
-        with builder.if_then(add):
-            for key, place in places.items():
-                if clipped:
-                    builder.store(load_at(builder, array(0), *place), sums[key])
-                else:
-                    builder.store(builder.load(vector(0, *place), align=4), sums[key])
-
-        def multiply(factor: int, terms: Any, first: Any) -> None:
-            with cgutils.for_range(builder, terms) as loop:
-                k, term = loop.index, builder.add(first, loop.index)
-                parts = {c: vector(5, term, plus(right_column, c)) for c in columns}
-                right = {c: builder.load(part, align=4) for c, part in parts.items()}
-                if resumes:
-                    k = builder.add(arguments[9], k)
-                for r in rows:
-                    left = broadcast(builder, builder.load(cell(factor, down(left_row, r), k)))
-                    for c in columns:
-                        total = multiply_add(builder, builder.load(sums[r, c]), left, right[c])
-                        builder.store(total, sums[r, c])
-
-        multiply(3, inner, inner.type(0))
-        if two_factors:
-            multiply(9, arguments[10], inner)
-        for key, place in places.items():
-            if clipped:
-                store_at(builder, builder.load(sums[key]), array(0), *place)
-            else:
-                builder.store(builder.load(sums[key]), vector(0, *place), align=4)
-
-    def kinds(output: Any, left: Any, right: Any) -> tuple[Any, ...]:
-        whole = types.int64
-        return output, whole, whole, left, whole, right, whole, whole, types.bool_
-
-    def one(context, output, row, column, left, left_row, right, right_column, inner, add):  # type: ignore[no-untyped-def]
-        return types.none(*kinds(output, left, right)), write
-
-    def two(context, output, row, column, left, top, right, edge, inner, add, other, more):  # type: ignore[no-untyped-def]
-        return types.none(*kinds(output, left, right), other, types.int64), write
-
-    def later(context, output, row, column, left, top, right, edge, inner, add, start):  # type: ignore[no-untyped-def]
-        return types.none(*kinds(output, left, right), types.int64), write
-
-    typed = two if two_factors else later if resumes else one
-    function: Callable[..., None] = extending.intrinsic(typed)
-    return function
+def _address(builder: Any, view: Any, row: Any, column: Any, kind: Any) -> Any:
+    down, across = cgutils.unpack_tuple(builder, view.strides)
+    offset = builder.add(builder.mul(row, down), builder.mul(column, across))
+    start = builder.bitcast(view.data, cgutils.voidptr_t)
+    return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
 
 
 def _in_float32(builder: Any, total: Any, left: Any, right: Any) -> Any:
@@ -124,7 +97,7 @@ class _Bfloat16(ir.Type):  # type: ignore[misc]
         return hash(_Bfloat16)
 
 
-def _in_bfloat16_pairs(builder: Any, total: Any, left: Any, right: Any) -> Any:
+def _in_pairs(builder: Any, total: Any, left: Any, right: Any) -> Any:
     """Each lane holds two bfloat16. One instruction multiplies both and adds them, in float32."""
     pairs = ir.VectorType(_Bfloat16(), 2 * LANES)
     if binding.llvm_version_info < (16,):  # Numba 0.61: the instruction takes them as integers
@@ -133,9 +106,7 @@ def _in_bfloat16_pairs(builder: Any, total: Any, left: Any, right: Any) -> Any:
     return call_llvm(builder, "x86.avx512bf16.dpbf16ps.512", FLOATS, total, *halves)
 
 
-tile = _make_tile(_in_float32, TILE_COLUMNS)
-narrow_tile = _make_tile(_in_float32, LANES)
-clipped_tile = _make_tile(_in_float32, TILE_COLUMNS, resumes=True, clipped=True)
-tall_tile = _make_tile(_in_float32, TILE_COLUMNS, TALL_ROWS, resumes=True)
-tile_of_pairs = _make_tile(_in_bfloat16_pairs, TILE_COLUMNS)
-double_tile_of_pairs = _make_tile(_in_bfloat16_pairs, TILE_COLUMNS, two_factors=True)
+tile = _make_tile(TILE_ROWS, TILE_COLUMNS)
+narrow_tile = _make_tile(TILE_ROWS, LANES)
+tall_tile = _make_tile(TALL_ROWS, TILE_COLUMNS)
+edge_tile = _make_tile(TILE_ROWS, TILE_COLUMNS, clipped=True)

@@ -13,6 +13,7 @@ from byhand.arrays import Array, Batch, Sequences, Tokens, Weights
 from byhand.engines.engine import DropoutState, Engine, Loss
 from byhand.engines.pytorch import updates
 from byhand.engines.pytorch.ops import TorchOps, to_numpy, unwrap
+from byhand.runtime import compiling
 
 
 class TorchWeights(Weights):
@@ -116,7 +117,7 @@ class Torch(TorchOps, Engine):
             self.notify(f"torch.compile failed ({cause}). Training goes on without it.")
             return self.differentiate(loss, batch, into, dropout)
         finally:
-            self.compiling += time.monotonic() - began
+            compiling.seconds += time.monotonic() - began
 
     def backpropagate(self, forward: Callable[[], torch.Tensor], into: Weights) -> float:
         with torch.enable_grad(), self.mixed_precision():

@@ -29,15 +29,18 @@ from byhand.engines.fast.simd import (
     largest_of,
     load,
     maximum,
+    plus,
     prefetch_at,
+    rows_from,
+    size_of,
     spread,
     store,
-    store_at,
+    store_all,
     sum_of,
 )
-from byhand.engines.fast.team import run_job
 from byhand.engines.fast.threads import on_stack
 from byhand.engines.fast.tile import TILE_COLUMNS, TILE_ROWS
+from byhand.engines.fast.workers import run_job
 
 PANEL = TILE_COLUMNS
 GROUP = 64  # inputs that share a scale, so that an outlier spoils only its neighbours
@@ -54,7 +57,7 @@ IS_ZEN = (config.CPU_NAME or binding.get_host_cpu_name()).startswith("znver")
 def store_bytes(builder: Any, shifted: Any, words: Any, row: Any, column: Any) -> None:
     """Write each lane's lowest byte. The column is counted in words."""
     bytes_ = builder.trunc(builder.bitcast(shifted, INTS), ir.VectorType(ir.IntType(8), LANES))
-    place = address_of(builder, words, (row, column))[0]
+    place = address_of(builder, words, row, column)
     builder.store(bytes_, builder.bitcast(place, bytes_.type.as_pointer()), align=4)
 
 
@@ -143,11 +146,9 @@ def _make_tile(height: int) -> Callable[..., None]:
     def tile(builder: Any, output: Any, row: Any, column: Any, rounded: Any, *rest: Any) -> None:
         panels, top, groups, ahead, pace = rest
         whole = row.type
-        last = builder.sub(cgutils.unpack_tuple(builder, output.shape)[0], whole(1))
-        rows = [builder.add(row, whole(r)) for r in range(height)]
-        rows = [builder.select(builder.icmp_signed("<", r, last), r, last) for r in rows]
-        starts = [address_of(builder, rounded, (r, whole(0)))[0] for r in rows]
-        weights = address_of(builder, panels, (top, whole(0)))[0]
+        rows = rows_from(builder, row, height, size_of(builder, output, 0))
+        starts = [address_of(builder, rounded, r, whole(0)) for r in rows]
+        weights = address_of(builder, panels, top, whole(0))
         coming = builder.gep(builder.bitcast(weights, cgutils.voidptr_t), [ahead])
         places = [(r, c) for r in range(height) for c in range(PANEL // LANES)]
         totals = {x: cgutils.alloca_once_value(builder, FLOATS(None)) for x in places}
@@ -160,7 +161,7 @@ def _make_tile(height: int) -> Callable[..., None]:
         if height == 1:
             # The same number, hidden from LLVM. It would unroll the loop and put all its prefetches
             # first, which costs an eighth of the memory's speed.
-            width = builder.sub(cgutils.unpack_tuple(builder, rounded.shape)[1], whole(2))
+            width = plus(builder, size_of(builder, rounded, 1), -2)
             words = builder.sub(builder.sdiv(width, groups), whole(1))
         with cgutils.for_range(builder, groups) as group:
             sums = {x: cgutils.alloca_once_value(builder, INTS(None)) for x in places}
@@ -189,9 +190,10 @@ def _make_tile(height: int) -> Callable[..., None]:
         for line in range(ROW_BYTES // 64):  # and for the row of scales, to leave no gap
             steps = builder.add(builder.mul(groups, whole(WORDS * ROW_BYTES // 64)), whole(line))
             prefetch_at(builder, builder.gep(coming, [builder.mul(steps, pace)]), keep)
-        for r, c in places:
-            left = builder.add(column, whole(c * LANES))
-            store_at(builder, builder.load(totals[r, c]), output, rows[r], left)
+        for c in range(PANEL // LANES):
+            left = plus(builder, column, c * LANES)
+            results = [builder.load(totals[r, c]) for r in range(height)]
+            store_all(builder, results, output, [(r, left) for r in rows])
 
     return instruction(types.none)(tile)
 
@@ -227,7 +229,7 @@ def product_part(
 
 @kernel
 def product(
-    board: Indices,
+    state: Indices,
     job: Indices,
     output: Matrix,
     x: Matrix,
@@ -239,4 +241,22 @@ def product(
     """output = x @ matrix + bias. The job is `product_part`. Few rows are rounded here first."""
     if len(x):
         round_part(rounded, x, columns, 0, 1)
-    run_job(board, job, on_stack((output, rounded, panels, bias, columns.shape[1] // GROUP)))
+    run_job(state, job, on_stack((output, rounded, panels, bias, columns.shape[1] // GROUP)))
+
+
+@kernel
+def rows_part(
+    output: Matrix,
+    x: Matrix,
+    columns: Matrix,
+    panels: Matrix,
+    bias: Row,
+    rounded: Matrix,
+    part: int,
+    parts: int,
+) -> None:
+    """Some whole rows of a product. A token's numbers then stay in one core's cache."""
+    tiles = -(-len(x) // TILE_ROWS)
+    rows = slice(tiles * part // parts * TILE_ROWS, tiles * (part + 1) // parts * TILE_ROWS)
+    round_part(rounded[rows], x[rows], columns, 0, 1)
+    product_part(output[rows], rounded[rows], panels, bias, columns.shape[1] // GROUP, 0, 1)

@@ -1,0 +1,183 @@
+"""The blocked matrix product, which is what BLAS does, for the cases that BLAS lacks or does badly.
+
+The sum is taken in passes over a few hundred terms. In each, a block of the left factor's rows
+stays in the second cache, a panel of the right factor's columns in the first, and a tile of the
+output in registers. Packing puts a block and a panel in the form that the tile reads. There are
+two forms, and the dtype of the room that the caller gives for them says which:
+
+float32   The left factor is read where it lies. For small matrices, BLAS spends much of its time
+          on copying both, and a large one in bfloat16 would first have to be widened for it.
+uint32    Each word is a pair of neighbouring terms, rounded to bfloat16. Some processors multiply
+          those twice as fast. The sums are float32, as in mixed-precision training on a GPU.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from byhand.arrays import CACHE_LINE, Array
+from byhand.engines.fast.buffers import Buffers
+from byhand.engines.fast.jit import Matrix, Packed, Stored, by_type, helper, kernel
+from byhand.engines.fast.scratch import copy_block, padded, transpose
+from byhand.engines.fast.simd import LANES, load, pair_up, prefetch, spread, store
+from byhand.engines.fast.tile import TALL_ROWS, TILE_COLUMNS, TILE_ROWS, edge_tile, tall_tile
+
+HEIGHT = 384  # rows in a block
+DEPTH = 256  # terms in a pass
+PAIRED_DEPTH = 576  # the same, in pairs of bfloat16
+WORTH_COPYING = 300  # rows that read the same panel
+
+
+class Packing(NamedTuple):
+    depth: int  # terms in a pass
+    panels: Array  # room for one for each part
+    block: Array
+
+
+def float_buffers(buffers: Buffers, depth: int = DEPTH, parts: int = 1) -> Packing:
+    panels = buffers.empty((parts * depth, TILE_COLUMNS))
+    return Packing(depth, panels, panels[:0])
+
+
+def pair_buffers(buffers: Buffers, rows: int, inner: int) -> Packing:
+    """The passes are equally deep, since a short last one would be slow."""
+    passes = max(-(-inner // PAIRED_DEPTH), 1)
+    depth = padded(-(-inner // passes))
+    panel = buffers.empty((depth // 2 + 2 * TILE_COLUMNS, TILE_COLUMNS))
+    block = buffers.empty((1, (padded(min(rows, HEIGHT)) + LANES) * (padded(depth // 2) + LANES)))
+    return Packing(depth, panel.view(np.uint32), block.view(np.uint32))
+
+
+@kernel
+def multiply(
+    output: Matrix,
+    left: Matrix,
+    right: Stored,
+    flip_left: bool,
+    flip_right: bool,
+    add: bool,
+    prefetches: bool,
+    depth: int,
+    panels: Packed,
+    room: Packed,
+    part: int,
+    parts: int,
+) -> None:
+    """output = left @ right, or += if `add`, with either factor transposed first.
+
+    Each part computes some of the columns. It `prefetches` a right factor that no cache holds.
+    """
+    (rows, columns), inner = output.shape, len(left) if flip_left else left.shape[1]
+    count, size = -(-columns // TILE_COLUMNS), len(panels) // parts
+    first, stop = count * part // parts * TILE_COLUMNS, count * (part + 1) // parts * TILE_COLUMNS
+    own = panels[part * size : (part + 1) * size]
+    for start in range(0, inner, depth):
+        terms, adds = min(depth, inner - start), add or start > 0
+        for top in range(0, rows, HEIGHT):
+            height = min(HEIGHT, rows - top)
+            block = pack_left(room, left, flip_left, top, height, start, terms)
+            # Asking for all of the next panel at once would stall, so each tile asks for a share.
+            share = -(-terms // max(height // TALL_ROWS, 1)) if prefetches else 0
+            for column in range(first, stop, TILE_COLUMNS):
+                panel, at = pack_right(own, right, flip_right, column, start, terms, rows)
+                next_start, next_column = start, column + TILE_COLUMNS
+                if next_column == stop:
+                    next_start, next_column = start + depth, first
+                row, asked = 0, 0
+                while row < height:
+                    for piece in range(asked, min(asked + share, terms)):
+                        prefetch_piece(right, flip_right, next_column, next_start, piece)
+                    asked += share
+                    if row + TALL_ROWS <= height and column + TILE_COLUMNS <= columns:
+                        tall_tile(
+                            output, top + row, column, block, row, panel, at, len(panel), adds
+                        )
+                        row += TALL_ROWS
+                    else:
+                        edge_tile(
+                            output, top + row, column, block, row, panel, at, len(panel), adds
+                        )
+                        row += TILE_ROWS
+
+
+@helper
+def prefetch_piece(x: Stored, flipped: bool, column: int, start: int, piece: int) -> None:
+    """A panel comes from as many pieces of x as it has terms, each of TILE_COLUMNS numbers."""
+    row, left = start + piece, column
+    if flipped:
+        row, left = column + piece % TILE_COLUMNS, start + piece // TILE_COLUMNS * TILE_COLUMNS
+    prefetch(x, row, left)
+    if x.itemsize * TILE_COLUMNS > CACHE_LINE:
+        prefetch(x, row, left + LANES)
+
+
+def left_in_place(
+    room: Packed, x: Matrix, flipped: bool, top: int, rows: int, start: int, terms: int
+) -> Any:
+    if flipped:
+        return x[start:, top:].T
+    return x[top:, start:]
+
+
+def right_in_float32(
+    panel: Packed, x: Stored, flipped: bool, column: int, start: int, terms: int, rows: int
+) -> tuple[Packed, int]:
+    """An array with a row for each term, and the column at which the panel begins there."""
+    if flipped:
+        transpose(panel, x, column, start, TILE_COLUMNS, terms)
+    elif x.itemsize == 4 and rows < WORTH_COPYING and column + TILE_COLUMNS <= x.shape[1]:
+        return x[start : start + terms].view(np.float32), column
+    else:
+        copy_block(panel, x, start, column, terms, TILE_COLUMNS)
+    return panel[:terms], 0
+
+
+def left_in_pairs(
+    room: Packed, x: Matrix, flipped: bool, top: int, rows: int, start: int, terms: int
+) -> Any:
+    pairs = (terms + 1) // 2
+    height, width = (pairs, rows) if flipped else (rows, pairs)
+    # Rows that were a power of two apart would all compete for the same few places in the cache.
+    stride = padded(width) + LANES
+    block = room[0, : height * stride].reshape(height, stride)
+    if flipped:
+        pair_rows(block, x, start, top, terms, rows)
+        return block.T
+    copy_block(block.view(np.uint16), x, top, start, rows, 2 * pairs)
+    return block
+
+
+def right_in_pairs(
+    panel: Packed, x: Stored, flipped: bool, column: int, start: int, terms: int, rows: int
+) -> tuple[Packed, int]:
+    pairs = (terms + 1) // 2
+    if not flipped:
+        pair_rows(panel, x, start, column, terms, TILE_COLUMNS)
+    elif x.itemsize == 2 and x.shape[1] % 2 == 0:  # it is in pairs as it stands
+        transpose(panel, x.view(np.uint32), column, start // 2, TILE_COLUMNS, pairs)
+    else:
+        spare, step = panel[-TILE_COLUMNS:], 2 * TILE_COLUMNS
+        for k in range(0, terms, step):
+            copy_block(
+                spare.view(np.uint16),
+                x,
+                column,
+                start + k,
+                min(TILE_COLUMNS, len(x) - column),
+                step,
+            )
+            transpose(panel[k // 2 :], spare, 0, 0, TILE_COLUMNS, TILE_COLUMNS)
+    return panel[:pairs], 0
+
+
+@helper
+def pair_rows(output: Packed, x: Stored, top: int, left: int, rows: int, columns: int) -> None:
+    """Row k of the output pairs rows 2k and 2k + 1 of a block of x. An odd last one gets zeros."""
+    for row in range(0, rows, 2):
+        for c in range(0, columns, LANES):
+            second = load(x, top + row + 1, left + c) if row + 1 < rows else spread(0)
+            store(pair_up(load(x, top + row, left + c), second), output, row // 2, c)
+
+
+pack_left = by_type(float32=left_in_place, uint32=left_in_pairs)
+pack_right = by_type(float32=right_in_float32, uint32=right_in_pairs)
