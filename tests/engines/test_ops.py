@@ -367,7 +367,7 @@ def test_an_op_in_ordinary_numpy_is_explained(forward, monkeypatch):
     (source,) = trace.record["y"].operands
     assert_allclose(trace["y"], forward(source.value), 1e-12, 1e-12)
     other = np.random.default_rng(0).normal(size=source.shape)
-    if not source.steers:  # the formula holds for other numbers too
+    if not source.is_control_flow:  # the formula holds for other numbers too
         assert_allclose(compute(trace.record["y"], {source: other}), forward(other), 1e-9, 1e-9)
 
 

@@ -14,6 +14,7 @@ from rich.cells import cell_len
 
 import byhand
 from byhand.arrays import Batch, Tokens
+from byhand.engines.plain import Plain
 from byhand.explain.trace.notation import LATEX
 from byhand.explain.trace.recompute import compute
 
@@ -175,3 +176,12 @@ def test_one_token_has_a_prediction_and_no_loss(trained, refused):
 def test_mistakes_are_refused(refused, arguments, words):
     assert words in refused("explain", "dog", *arguments.split())
     assert not list(Path().iterdir())
+
+
+def test_each_plain_op_begins_with_its_arithmetic():
+    ops = [x for x in Plain.table.values() if x.__module__.startswith("byhand.engines.plain.")]
+    assert len(ops) > 30
+    for op in ops:
+        members = [name for name in vars(op) if not name.startswith("__")]
+        passes = [name for name in ("forward", "backward") if name in members]
+        assert members[: len(passes)] == passes, op.__name__

@@ -34,7 +34,7 @@ def refuse_if_large(model: Predictor, way_out: str) -> None:
         )
 
 
-def plain_record(model: Predictor, record: Record) -> Record:
+def template_record(model: Predictor, record: Record) -> Record:
     """The record again with small weights, so that no softmax has steps against overflow."""
     record.complete()  # which settles the learning rate
     small = Draw(0, {p.name: 0.1 for p in record.weights if p.role != "gain"})
@@ -46,11 +46,11 @@ class Difficulty(NamedTuple):
     digits: int  # in all the givens and answers: what there is to key in and write down
 
 
-class Drawer:
+class WeightSampler:
     """Tries out draws on one exercise's formulas, which is far quicker than tracing each."""
 
     def __init__(self, model: Predictor, exercise: Exercise) -> None:
-        """`exercise` is on a `plain_record`."""
+        """`exercise` is on a `template_record`."""
         self.model, self.exercise, record = model, exercise, exercise.record
         needed = leading_to(exercise.steps, lambda _: False)
         self.steps = [step for step in record.values() if step in needed]

@@ -13,7 +13,7 @@ from byhand.errors import ByhandError
 from byhand.explain.sheet_format import Draw
 from byhand.explain.trace.recompute import Recorded, compute, largest
 from byhand.explain.trace.step import Record, Step
-from byhand.explain.trace.traced import Known, Rearranged
+from byhand.explain.trace.traced import Constant, Rearranged
 
 MOST_CELLS = 150_000
 MOST_DECIMALS = 30  # that a spreadsheet can show
@@ -128,12 +128,12 @@ def constants_of(step: Step) -> str:
     stated = {}
     for term in _named_terms(step):
         is_vector = term.size == max(term.shape, default=1)
-        if isinstance(term, Known) and is_vector and "one_hot" not in term.name:
+        if isinstance(term, Constant) and is_vector and "one_hot" not in term.name:
             stated[term.name] = ", ".join(f"{x:.6g}" for x in term.value.ravel())
     return "; ".join(f"{name} = {value}" for name, value in stated.items())
 
 
-def _named_terms(step: Step) -> list[Known | Rearranged]:
+def _named_terms(step: Step) -> list[Constant | Rearranged]:
     """The parts of its equation that an op has named with `term`, and that are not steps."""
     nodes = () if step.source is None else step.source.nodes()
-    return [node for node in nodes if isinstance(node, Known | Rearranged) and node.name]
+    return [node for node in nodes if isinstance(node, Constant | Rearranged) and node.name]

@@ -44,9 +44,7 @@ def record_of(
     if setup.backward or target is not None:
         model.require("predict")
     searches = model.kind.searches and target is None and not ids
-    if asked is None:
-        asked = [key for key, value in asdict(setup).items() if value != getattr(Setup, key)]
-    refuse_unused(asked, setup.backward, searches)
+    refuse_unused(setup.changed if asked is None else asked, setup.backward, searches)
     if setup.backward and replacements:
         raise ByhandError("A replaced step has no gradient to pass on. Leave out --backward.")
 

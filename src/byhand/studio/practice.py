@@ -13,7 +13,7 @@ from byhand.errors import ByhandError
 from byhand.explain.check.answers import Sheet
 from byhand.explain.check.marks import Marks, mark_sheet
 from byhand.explain.classroom.worksheets import without_copies
-from byhand.explain.drawing import Drawer, plain_record, refuse_if_large
+from byhand.explain.drawing import WeightSampler, refuse_if_large, template_record
 from byhand.explain.exercise import Exercise, constants_of, needed_for
 from byhand.explain.render.table import legend
 from byhand.explain.render.working import Writer
@@ -87,7 +87,7 @@ class ExerciseCache:
             target = [x for beam in found.search for x in beam if x.chosen][-1].text
         target = found.setup.target or target
         found = record_of(model, Setup(found.setup.text, target, backward="loss" in found))
-        return plain_record(model, found) if is_drawn else found
+        return template_record(model, found) if is_drawn else found
 
     def make(self, problem: Problem) -> Assigned:
         record = self.record(problem.text, problem.target, problem.numbers > 0)
@@ -97,7 +97,7 @@ class ExerciseCache:
         topic = next((x for x in topics if x.id == problem.topic), usual)
         exercise = Exercise(record, topic.steps, DECIMALS)
         if problem.numbers:
-            exercise = Drawer(self.model, exercise).exercise_for([problem.numbers])
+            exercise = WeightSampler(self.model, exercise).exercise_for([problem.numbers])
         return Assigned(topics, topic, exercise)
 
 

@@ -1,7 +1,8 @@
 """The plain engine: NumPy, with each backward pass written under its forward pass.
 
-It is the text to read, and the reference that the fast engine is tested against. Importing
-a module of ops enters them in `Plain.table`.
+It is the text to read, and the reference that the fast engine is tested against. Each op has its
+`forward`, then its `backward`, and last the sentences that `explain` says of them. Importing a
+module of ops enters them in `Plain.table`.
 """
 
 from byhand.arrays import Array

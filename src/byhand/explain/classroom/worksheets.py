@@ -8,7 +8,7 @@ from pathlib import Path
 
 from byhand.errors import ByhandError, Notify
 from byhand.explain.classroom.roster import file_names
-from byhand.explain.drawing import Drawer, plain_record, refuse_if_large
+from byhand.explain.drawing import WeightSampler, refuse_if_large, template_record
 from byhand.explain.exercise import Exercise
 from byhand.explain.render import pdf
 from byhand.explain.render.workbook import exercise_workbook
@@ -106,20 +106,21 @@ def exercises_for(
     """A student's numbers follow from the name and the seed, whoever else is in the class."""
     if options.same and options.seed is not None:
         raise ByhandError("--seed draws new numbers, so it cannot apply with --same.")
-    asked = [name for name, value in asdict(setup).items() if value != getattr(Setup, name)]
     if not options.same:
         refuse_if_large(model, "Use a smaller model, or its own weights with --same.")
     record = record_of(model, setup)
     if options.same:
-        yield from repeat(_exercise(record, options, asked), len(students))
+        yield from repeat(_exercise(record, options, setup.changed), len(students))
         return
     if record.search:
         raise ByhandError("Give the --target, so that every student has the same translation.")
-    drawer = Drawer(model, _exercise(plain_record(model, record), options, asked))
-    if not drawer.parameters:
+    sampler = WeightSampler(
+        model, _exercise(template_record(model, record), options, setup.changed)
+    )
+    if not sampler.parameters:
         notify("These steps use no weights, so every sheet has the same numbers.")
     for student in students:
-        yield drawer.exercise_for([options.seed or 0, zlib.crc32(student.encode())])
+        yield sampler.exercise_for([options.seed or 0, zlib.crc32(student.encode())])
 
 
 def _exercise(record: Record, options: WorksheetOptions, asked: list[str]) -> Exercise:

@@ -58,7 +58,7 @@ def work_out(notes: Notes, options: BatchOptions) -> Lesson:
     recorder.propagate(loss)
     for name, step in recorder.steps.items():
         step.is_detail = not (name in own or _is_instructive(step))
-    recorder.axes["vocabulary"].foremost.extend(batch.labels[batch.labels != IGNORED].tolist())
+    recorder.axes["vocabulary"].priority.extend(batch.labels[batch.labels != IGNORED].tolist())
 
     real = batch.inputs.sequences.real
     listed = [f"Text {n}: {text!r}" for n, text in enumerate(texts, 1)]

@@ -14,7 +14,7 @@ from byhand.explain.trace.passes import vocabulary_axis
 from byhand.explain.trace.recorder import Recorder
 from byhand.explain.trace.setup import Setup
 from byhand.explain.trace.step import Axis, Lesson, Record, Section, Step
-from byhand.explain.trace.traced import Known, Stored, Traced
+from byhand.explain.trace.traced import Constant, Stored, Traced
 from byhand.explain.trace.weights import hold
 from byhand.generation.predictor import Predictor
 
@@ -73,7 +73,7 @@ def array_of(step: Step) -> Any:
 
 def constant(name: str, value: float | Array) -> Any:
     """A number that formulas call by its name."""
-    return Known(value, name)
+    return Constant(value, name)
 
 
 def tokens(labels: Sequence[str]) -> Axis:

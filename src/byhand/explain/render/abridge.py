@@ -17,8 +17,8 @@ MOST_CELLS = 20_000_000  # in output that is not abridged
 
 def some(axis: Axis, count: int) -> Array:
     """The first rows or columns. Of a text, also the last, which is the one that predicts."""
-    if axis.foremost:  # of a vocabulary, those that matter at the end of the text and at its start
-        wanted = [*reversed(axis.foremost[-3:]), *axis.foremost]
+    if axis.priority:  # of a vocabulary, those that matter at the end of the text and at its start
+        wanted = [*reversed(axis.priority[-3:]), *axis.priority]
     else:
         wanted = [len(axis) - 1] if axis.tokens else []
     chosen = list(dict.fromkeys([*wanted, *range(min(count, len(axis)))]))

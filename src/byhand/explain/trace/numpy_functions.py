@@ -10,9 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from byhand.engines.plain.activations import erf
 from byhand.explain.trace.traced import (
+    Constant,
     Cumulative,
     Elementwise,
-    Known,
     Masked,
     Product,
     Rearranged,
@@ -39,7 +39,7 @@ def elementwise(function: Any, *operands: Any) -> Traced:
 
 def multiply(*factors: Any) -> Traced:
     """A factor of exactly 1 is not worth writing."""
-    others = [x for x in map(traced, factors) if not (isinstance(x, Known) and x.is_one())]
+    others = [x for x in map(traced, factors) if not (isinstance(x, Constant) and x.is_one())]
     return others[0] if len(others) == 1 else Elementwise(np.multiply, factors)
 
 
@@ -93,7 +93,7 @@ def norm(x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -
 def cumsum(x: Traced, axis: int | None = None) -> Any:
     if x.ndim == 1 or axis is None:
         return Cumulative(x.reshape(-1))
-    earlier = Known(np.tri(x.shape[axis]), "lower triangle")
+    earlier = Constant(np.tri(x.shape[axis]), "lower triangle")
     return matmul(earlier, x.swapaxes(axis, -2)).swapaxes(axis, -2)
 
 

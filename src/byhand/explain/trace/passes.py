@@ -45,7 +45,7 @@ def record_passes(
         return
     # Of a large vocabulary, show the tokens that were read, wanted or predicted.
     ids = np.stack([batch.inputs.ids, batch.labels, record["logits"].value.argmax(1)], 1).ravel()
-    recorder.axes["vocabulary"].foremost.extend(ids[ids != IGNORED].tolist())
+    recorder.axes["vocabulary"].priority.extend(ids[ids != IGNORED].tolist())
     if grads:
         record.pending = partial(_update_and_repeat, recorder, grads, model, batch, record.setup)
 

@@ -15,7 +15,7 @@ from byhand.engines.tape import Op
 from byhand.errors import ByhandError, users_line
 from byhand.explain.trace import descriptions, numpy_functions
 from byhand.explain.trace.step import Axis, Phase, Section, Step
-from byhand.explain.trace.traced import Known, Rearranged, Stored, Traced, traced
+from byhand.explain.trace.traced import Constant, Rearranged, Stored, Traced, traced
 from byhand.explain.trace.weights import WeightView
 
 ANY_HEAD = "*"
@@ -67,7 +67,7 @@ class Recorder(Plain):
         return self.keep(step, value)
 
     def array(self, x: Tensor) -> Array:
-        return traced(x.value).to_choose_by()
+        return traced(x.value).concrete()
 
     def parameter(self, parameter: Parameter) -> Any:
         name = parameter.name
@@ -81,7 +81,7 @@ class Recorder(Plain):
     def term(self, name: str, value: Any) -> Any:
         if isinstance(value, Traced):
             return Rearranged(lambda x: x, [value], name=name)
-        return Known(value, name)
+        return Constant(value, name)
 
     def step(self, op: Op, label: str, value: Any) -> Any:
         info, value = op.step_info(label), traced(value)

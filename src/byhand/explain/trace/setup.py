@@ -1,6 +1,6 @@
 """What to explain: the arguments of `explain`, which a workbook also remembers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -18,3 +18,8 @@ class Setup:
     optimizer: Literal["sgd", "adam"] = option("For the update.", "sgd")
     lr: Annotated[float, Meta(gt=0, lt=1000)] | None = option("The update's learning rate.")
     beam: Annotated[int, Meta(ge=1, lt=100)] = option("For a translator's search.", Search.beam)
+
+    @property
+    def changed(self) -> list[str]:
+        """The names of the settings that differ from their defaults."""
+        return [spec.name for spec in fields(self) if getattr(self, spec.name) != spec.default]

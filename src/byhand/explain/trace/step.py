@@ -51,7 +51,7 @@ class Axis:
 
     labels: Sequence[str]
     tokens: bool = False  # the labels are users' text, and not numbers
-    foremost: list[int] = field(default_factory=list)  # if only some can be shown, these come first
+    priority: list[int] = field(default_factory=list)  # if only some can be shown, these come first
     is_numbered: bool = False
 
     @staticmethod
@@ -123,7 +123,7 @@ class Step:
     is_replaced: bool = False  # by `replace=` or --zero
     is_whole: bool = False  # it holds counts, which need no decimals
     is_detail: bool = False  # shown only if it is asked for by name
-    steers: bool = False  # its numbers chose indices or a branch, which no formula shows
+    is_control_flow: bool = False  # its numbers chose indices or a branch, which no formula shows
     subject: Step | None = None  # for a gradient or an update, the step that it belongs to
     derivative: Derivative | None = None  # for a gradient
 

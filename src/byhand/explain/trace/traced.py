@@ -30,7 +30,7 @@ from byhand.runtime.thread_pool import limit_blas
 class Matrix(Protocol):
     """What a formula needs of the `Step` that it refers to."""
 
-    steers: bool
+    is_control_flow: bool
 
     @property
     def shape(self) -> tuple[int, int]: ...
@@ -81,11 +81,11 @@ class Traced(NDArrayOperatorsMixin):
         fitted = tuple(i if size > 1 else zero for i, size in zip(own, self.shape, strict=True))
         return self.formula(fitted or (zero,))
 
-    def to_choose_by(self) -> Array:
+    def concrete(self) -> Array:
         """The bare numbers, for code that goes on to choose indices or a branch by them."""
         for leaf in self.leaves():
             for step in leaf.steps:
-                step.steers = True
+                step.is_control_flow = True
         return self.compute()
 
     # What follows is NumPy's interface.
@@ -126,7 +126,7 @@ class Traced(NDArrayOperatorsMixin):
         raise untraceable("a cell that is turned into a Python number")
 
     def __bool__(self) -> bool:
-        return bool(self.to_choose_by())
+        return bool(self.concrete())
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -168,7 +168,7 @@ class Traced(NDArrayOperatorsMixin):
 
 
 def as_index(x: Any) -> Any:
-    return x.to_choose_by() if isinstance(x, Traced) else x
+    return x.concrete() if isinstance(x, Traced) else x
 
 
 def untraceable(what: str) -> ByhandError:
@@ -179,10 +179,10 @@ def untraceable(what: str) -> ByhandError:
 
 
 def traced(x: Any) -> Traced:
-    return x if isinstance(x, Traced) else Known(x)
+    return x if isinstance(x, Traced) else Constant(x)
 
 
-class Known(Traced):
+class Constant(Traced):
     """Numbers that do not depend on the weights."""
 
     def __init__(self, value: Any, name: str = "") -> None:
@@ -291,7 +291,7 @@ class Product(Traced):
     def formula(self, index: Indices) -> Formula:
         *outer, row, column = (i[..., None] for i in index)
         terms, count = _terms(index, self.left.shape[-1])
-        if isinstance(self.left, Known) and self.left.is_one_hot and self.ndim == 2:
+        if isinstance(self.left, Constant) and self.left.is_one_hot and self.ndim == 2:
             # Ones and zeros only choose which rows to add, so the other terms are left out.
             chosen = self.left.value[index[0]] == 1
             terms = np.argsort(~chosen, stable=True)[..., : max(1, chosen.sum(-1).max())]

@@ -32,8 +32,8 @@ def page(
     is_all = [each.step for each in shown] == record.select()
     # A page that has every step whole can recompute them, the pass after the update included.
     fits = sum(step.size for step in record.values()) <= 2 * CELLS
-    is_steered = any(step.steers for step in record.values())  # as by a router
-    recomputes = is_all and fits and not is_steered and not selection.notice()
+    has_control_flow = any(step.is_control_flow for step in record.values())  # as by a router
+    recomputes = is_all and fits and not has_control_flow and not selection.notice()
     if recomputes:
         shown = Selection.within(list(record.values()), np.inf, selection.decimals).shown
     whole = {x.step for x in shown if (len(x.rows), len(x.columns)) == x.step.shape}
