@@ -15,7 +15,7 @@ from byhand.data.corpus import END, LONGEST_EXAMPLE, Corpus, Kind, counted
 from byhand.data.downloads import download, locate
 from byhand.data.files import STDIN
 from byhand.data.folders import files_in
-from byhand.data.records import Convert, Reader
+from byhand.data.records import Reader
 from byhand.data.tables import Record, Table
 from byhand.data.tokenizer import BREAK, END_OF_TEXT, Framing, Tokenizer
 from byhand.errors import ByhandError, Notify
@@ -317,17 +317,17 @@ class _CorpusReader:
             reader, table, self.possible, self.takes_prompts, bool(self.tokenizer)
         )
         has_messages = any(fields.holds_messages(table, name) for name in names)
-        if not self.options.conventions.replies_only:
-            self.admit_text(table.path, named)
-            records = self.filled(table, names, self.text_or_whole_conversation)
-        elif has_messages or (len(names) > 1 and self.takes_prompts):
+        replies_only = self.options.conventions.replies_only
+        if replies_only and (has_messages or (len(names) > 1 and self.takes_prompts)):
             self.admit_conversations(table.path)
-            records = self.filled(table, names, self.conversation)
-        elif len(names) > 1:
+            records = reader.read(table, names, self.conversation)
+            records = self.filled(table, records, "conversation", " with no prompt or no reply")
+        elif replies_only and len(names) > 1:
             return self.pair_texts(table, names, "pairs")
         else:
             self.admit_text(table.path, named)
-            records = self.filled(table, names, self.text)
+            convert = self.text if replies_only else self.text_or_whole_conversation
+            records = self.filled(table, reader.read(table, names, convert), "blank record")
         if self.lines:
             return _examples(table.place, records)
         return (END + text for _, text in records)
@@ -357,27 +357,20 @@ class _CorpusReader:
     # One record
 
     def filled(
-        self, table: Table, names: list[str], convert: Convert[str]
+        self, table: Table, records: Iterator[tuple[int, str]], what: str, lack: str = ""
     ) -> Iterator[tuple[int, str]]:
         """The records that are not blank. The others are counted."""
-        records = self.reader.read(table, names, convert)  # now, so that its columns are settled
-
-        def without_blanks() -> Iterator[tuple[int, str]]:
-            blank = []
-            for number, text in records:
-                if text:
-                    yield number, text
-                else:
-                    blank.append(number)
-            if blank:
-                what = counted(len(blank), "blank record")
-                if convert == self.conversation:
-                    what = f"{counted(len(blank), 'conversation')} with no prompt or no reply"
-                self.notes.append(
-                    f"Dropped {what} from {table.path}, starting at {table.unit} {blank[0]:,}."
-                )
-
-        return without_blanks()
+        blank = []
+        for number, text in records:
+            if text:
+                yield number, text
+            else:
+                blank.append(number)
+        if blank:
+            self.notes.append(
+                f"Dropped {counted(len(blank), what)}{lack} from {table.path}, "
+                f"starting at {table.unit} {blank[0]:,}."
+            )
 
     def text(self, record: Record, names: list[str]) -> str:
         return self.plain(fields.text_of(record, names[0]))

@@ -68,9 +68,7 @@ class Task:
         return replace(self, size=self.size + 1) if 0 < self.size < self.largest_size else None
 
 
-class Arithmetic(Task):
-    size_flag, usual_size, largest_size = "digits", 3, 50
-    symbols = string.digits + "+-"
+class TwoOperands(Task):
     SIGNS: ClassVar = {"addition": "+", "subtraction": "-", "multiplication": "*"}
     RULES: ClassVar = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
@@ -85,6 +83,11 @@ class Arithmetic(Task):
             return int(found[1]), int(found[2])
         raise ByhandError(f"This model takes prompts such as 12{self.sign}7=, not {prompt!r}.")
 
+
+class Arithmetic(TwoOperands):
+    size_flag, usual_size, largest_size = "digits", 3, 50
+    symbols = string.digits + "+-"
+
     def spell(self, prompt: str) -> str:
         # Padding puts each column's digits in the same places in every example.
         width = self.size if "padded" in self.format else 0
@@ -93,9 +96,8 @@ class Arithmetic(Task):
     def spell_answer(self, answer: str) -> str:
         sign, digits = "-" if answer.startswith("-") else "", answer.lstrip("-")
         if "padded" in self.format:
-            digits = digits.zfill(
-                {"+": self.size + 1, "-": self.size, "*": 2 * self.size}[self.sign]
-            )
+            widths = {"+": self.size + 1, "-": self.size, "*": 2 * self.size}
+            digits = digits.zfill(widths[self.sign])
             if self.sign == "-":
                 sign = sign or "+"
         # Units first, as on paper: then each carry is known before it is needed.
@@ -131,7 +133,7 @@ class Arithmetic(Task):
         return f"{left}{self.sign}{right}="
 
 
-class Modular(Arithmetic):
+class Modular(TwoOperands):
     """Addition on a clock. Each number is one token, so there are no digits to go by."""
 
     size_flag, usual_size, largest_size = "modulus", 113, 1000
@@ -141,12 +143,6 @@ class Modular(Arithmetic):
         if max(left, right) >= self.size:
             raise ByhandError(f"This model adds numbers from 0 to {self.size - 1}.")
         return f"{left} {right} ="
-
-    def spell_answer(self, answer: str) -> str:
-        return answer
-
-    def read_answer(self, text: str) -> str:
-        return text.strip()
 
     def facets(self, prompt: str) -> dict[str, int]:
         return {"carries": int(sum(self.operands(prompt)) >= self.size)}
@@ -159,9 +155,6 @@ class Modular(Arithmetic):
 
     def nth(self, number: int) -> str:
         return "+".join(map(str, divmod(number, self.size))) + "="
-
-    def draw(self, random: Random) -> str:
-        return Task.draw(self, random)
 
     def longer(self) -> None:
         return None
@@ -212,6 +205,5 @@ def task_named(options: TrainOptions) -> Task:
     if kind is Task:
         return Task("own")
     size = getattr(options, kind.size_flag) or kind.usual_size
-    return kind(
-        name, size, options.format or ("padded-reversed" if kind is Arithmetic else "plain")
-    )
+    usual_format: NumberFormat = "padded-reversed" if kind is Arithmetic else "plain"
+    return kind(name, size, options.format or usual_format)
