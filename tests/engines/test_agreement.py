@@ -9,11 +9,14 @@ from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
 from byhand.engines.pytorch import Torch
 
-STRETCHES = [{}, {"stretch": 4.0, "stretch_context": 20, "stretch_above": 4.0, "head_size": 6}]
+LLAMA3 = {"rope_type": "llama3", "rope_original_context": 20, "rope_beta_fast": 4.0}
+ROPE_SCALINGS = [{}, LLAMA3 | {"rope_factor": 4.0, "head_size": 6}]
 
 
 @settings(max_examples=150)
-@given(seeds, st.booleans(), st.booleans(), st.sampled_from([0.0, 0.3]), st.sampled_from(STRETCHES))
+@given(
+    seeds, st.booleans(), st.booleans(), st.sampled_from([0.0, 0.3]), st.sampled_from(ROPE_SCALINGS)
+)
 def test_the_three_engines_agree_on_the_loss_and_every_gradient(seed, large, even, dropout, more):
     model, weights, batch = random_case(seed, large, **more)
     batch = random_batch(model.config, seed, [model.config.context] * 2) if even else batch

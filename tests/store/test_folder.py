@@ -100,7 +100,7 @@ def test_a_cut_off_or_missing_file_is_refused(trained, refused, name):
 @pytest.mark.parametrize(
     ("part", "change", "words"),
     [
-        (None, {"format_version": 3}, "Upgrade byhand"),
+        (None, {"format_version": 4}, "Upgrade byhand"),
         (None, {"format_version": None}, "did not write it"),
         (None, {"quantization": 4}, "quantization"),
         ("architecture", {"attention_sinks": 8}, "attention_sinks"),

@@ -5,12 +5,14 @@ The files in `format_1` and `format_2` are never made again. A new format gets a
 
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 import byhand
+from byhand.model.rope_scaling import frequency_factors
 from byhand.options import TrainOptions
 from byhand.training.record import RunRecord
 from byhand.training.run import reopened_dataset
@@ -66,6 +68,31 @@ def test_a_stopped_run_resumes(version):
     expected = copied(version)["resumed"]
     model = byhand.train(out="stopped", resume=True, progress=False)
     assert outputs(model, PROMPTS["stopped"]) == expected
+
+
+OLD_ROPE = {"stretch": 4.0, "stretch_context": 32, "stretch_below": 1.0, "stretch_above": 4.0}
+
+
+@pytest.mark.parametrize(
+    ("old", "factors"),  # as the byhand of format 2 gave them
+    [
+        ({"stretch": 4.0}, [0.25, 0.25]),
+        (OLD_ROPE, [1.0, 0.40263]),
+        (OLD_ROPE | {"stretch_blend": "yarn"}, [1.0, 0.625]),
+        (OLD_ROPE | {"stretch_blend": "yarn-unrounded"}, [1.0, 0.50783]),
+    ],
+)
+def test_rope_scaling_is_read_under_its_old_names(old, factors):
+    copied(2)
+    described = json.loads(Path("base/config.json").read_text())
+    described["architecture"] |= {"position_base": 10.0, **old}
+    Path("base/config.json").write_text(json.dumps(described))
+    text = byhand.new("base", out="new.toml").read_text("utf-8")
+    keys = "".join(f"{key} = {json.dumps(value)}\n" for key, value in old.items())
+    text = re.sub(r"(?m)^rope_.*\n", "", text).replace("[model]\n", f"[model]\n{keys}")
+    Path("old.toml").write_text(text, "utf-8")
+    for name in ("base", "new.toml", "old.toml"):
+        assert frequency_factors(byhand.load(name).config) == pytest.approx(factors, abs=1e-5)
 
 
 CHAT = [{"role": "user", "content": "<eos>"}, {"role": "assistant", "content": "No."}]

@@ -1,6 +1,5 @@
 """Every choice of architecture. The defaults are those of the default language model."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -52,13 +51,12 @@ class Config:
 
     # Some pretrained models need these too. 0 means that they do not apply.
     head_size: Whole = 0  # if it is not width ÷ heads
-    stretch: NonNegative = 0.0  # RoPE scaling: frequencies are divided by this factor
-    # Llama 3 scales only the low frequencies, judged by their periods in the original context.
-    stretch_context: Whole = 0
-    stretch_below: NonNegative = 0.0  # fewer periods than this: fully scaled
-    stretch_above: NonNegative = 0.0  # more periods than this: not scaled
-    # Between the two, Llama 3 blends by periods, and YaRN by the frequency's index.
-    stretch_blend: Literal["llama3", "yarn", "yarn-unrounded"] = "llama3"
+    rope_type: Literal["default", "linear", "llama3", "yarn"] = "default"  # see rope_scaling.py
+    rope_factor: Positive = 1.0  # a frequency that is scaled is divided by this
+    rope_original_context: Whole = 0  # Llama 3 and YaRN count a frequency's rotations over it
+    rope_beta_slow: NonNegative = 0.0  # with fewer it is scaled: Llama 3's low_freq_factor
+    rope_beta_fast: NonNegative = 0.0  # with more it is not: Llama 3's high_freq_factor
+    rope_truncate: bool = True  # YaRN rounds the ends of its ramp to whole indices
     rope_amplitude: Positive = 1.0  # YaRN multiplies the sines and cosines by this
     rope_share: Annotated[float, Meta(gt=0, le=1)] = 1.0  # of each head's columns that RoPE turns
     parallel_residual: bool = False  # attention and the feed-forward layer read the same input
@@ -93,12 +91,15 @@ class Config:
             raise ByhandError("sliding_window needs the causal mask.")
         if self.parallel_residual and (self.norm_place != "pre" or self.encoder_layers):
             raise ByhandError("parallel_residual is for a pre-norm model with no encoder.")
-        if self.stretch_blend != "llama3" and not (
-            self.stretch_context and self.stretch_below and self.position_base > 1
-        ):
-            raise ByhandError("YaRN needs stretch_context, stretch_below and a base above 1.")
-        if self.stretch_context and self.stretch_above <= self.stretch_below:
-            raise ByhandError("stretch_above must be greater than stretch_below.")
+        if self.rope_type == "default" and self.rope_factor != 1:
+            raise ByhandError("rope_factor needs a rope_type: linear, llama3 or yarn.")
+        if self.rope_type in ("llama3", "yarn"):
+            if not self.rope_original_context:
+                raise ByhandError(f"rope_type {self.rope_type} needs rope_original_context.")
+            if self.rope_beta_fast <= self.rope_beta_slow:
+                raise ByhandError("rope_beta_fast must be greater than rope_beta_slow.")
+        if self.rope_type == "yarn" and not (self.rope_beta_slow and self.position_base > 1):
+            raise ByhandError("YaRN needs rope_beta_slow, and a position_base above 1.")
         if self.encoder_layers and not (self.causal and self.output_layer):
             raise ByhandError(
                 "A translator's decoder needs its causal mask and its output layer. For an encoder "
@@ -142,28 +143,3 @@ class Config:
         if slides or not self.sliding_window:
             return self
         return replace(self, sliding_window=0)
-
-    def rope_scaling(self) -> tuple[float, ...]:
-        """The factor on each of RoPE's frequencies. Empty if there is no scaling."""
-        if not self.stretch:
-            return ()
-        blend = self._kept_by_periods if self.stretch_blend == "llama3" else self._kept_by_index
-        shares = (min(max(blend(index), 0), 1) for index in range(self.rope_width // 2))
-        return tuple(kept + (1 - kept) / self.stretch for kept in shares)
-
-    def _kept_by_periods(self, index: int) -> float:
-        wavelength: float = self.position_base ** (2 * index / self.rope_width)  # ÷ 2π
-        periods = self.stretch_context / wavelength / math.tau
-        return (periods - self.stretch_below) / (self.stretch_above - self.stretch_below or 1)
-
-    def _kept_by_index(self, index: int) -> float:
-        low, high = (
-            self.rope_width
-            / 2
-            * math.log(self.stretch_context / periods / math.tau, self.position_base)
-            for periods in (self.stretch_above, self.stretch_below)
-        )
-        if self.stretch_blend == "yarn":
-            low, high = math.floor(low), math.ceil(high)
-        low, high = max(low, 0), min(high, self.rope_width - 1)
-        return 1 - (index - low) / (high - low or 0.001)

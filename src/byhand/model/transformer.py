@@ -11,6 +11,7 @@ from byhand.model import lora
 from byhand.model.config import Config
 from byhand.model.layer import Layer
 from byhand.model.layers import Attention, AttentionContext, FeedForward, Identity, Norm
+from byhand.model.rope_scaling import frequency_factors
 
 
 class Transformer(Layer):
@@ -189,7 +190,7 @@ def frequencies_of(config: Config) -> PositionFrequencies:
     """Those of RoPE, or else of the sinusoidal encoding of 2017."""
     if config.positions != "rotary":
         return PositionFrequencies(config.width, config.position_base, interleaved=True)
-    scaling, amplitude = config.rope_scaling(), config.rope_amplitude
+    scaling, amplitude = frequency_factors(config), config.rope_amplitude
     return PositionFrequencies(config.rope_width, config.position_base, False, scaling, amplitude)
 
 

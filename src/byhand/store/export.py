@@ -56,20 +56,20 @@ def export(
         )
     if not saved.config.output_layer:
         raise ByhandError(f"{program} has no counterpart of a model with no output layer.")
-    kinds = gguf.ACTIVATIONS if format == "gguf" else FAMILIES
-    kind, config = writing.counterpart(replace(saved.config, lora_rank=0), kinds, program)
+    families = [x for x in FAMILIES.values() if x.llama_cpp or format != "gguf"]
+    family, config = writing.counterpart(replace(saved.config, lora_rank=0), families, program)
     if min(saved.tokenizer.start, saved.tokenizer.end) < 0:
         raise ByhandError(f"{program} needs a start and an end token. Name both in the vocabulary.")
     guard = Guard(saved.inputs)
     if format == "peft":
         with guard.export_folder(out, peft.is_unchanged_export, overwrite) as folder:
-            peft.write(folder, kind, saved)
+            peft.write(folder, family, saved)
     elif format == "hf":
         with guard.export_folder(out, writing.is_unchanged_export, overwrite) as folder:
-            writing.write(folder, kind, _filled_out(saved, config))
+            writing.write(folder, family, _filled_out(saved, config))
     else:
         guard.check_file(out, ".gguf", overwrite)
-        write = partial(gguf.write, kind, _filled_out(saved, config), precision == "int8")
+        write = partial(gguf.write, family, _filled_out(saved, config), precision == "int8")
         guard.write_file(out, write, ".gguf")
 
 

@@ -4,8 +4,8 @@ import json
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,29 +16,23 @@ from byhand.arrays import Array, Keep, Weights
 from byhand.data import vocabulary
 from byhand.data.examples import Examples
 from byhand.data.kinds import Kind, kind_of
-from byhand.data.tasks.rules import KINDS, Task
+from byhand.data.tasks.rules import Task
 from byhand.data.tokenizer import Framing, Tokenizer
 from byhand.errors import ByhandError
 from byhand.model import lora
 from byhand.model.config import Config
 from byhand.model.transformer import Block, Transformer
-from byhand.settings import given, parse
-from byhand.store import atomic, format_1, tensors
+from byhand.store import atomic, tensors
 from byhand.store.base import Base, digest
+from byhand.store.description import Description
 from byhand.store.generation import GenerationDefaults
 
-FORMAT_VERSION = 2
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
-TOKENIZER, SOURCE_TOKENIZER, RESUME = (
-    "tokenizer.json",
-    "source_tokenizer.json",
-    "resume.safetensors",
-)
-SNAPSHOTS, ADAPTER = "snapshots.jsonl", "adapter.safetensors"
+TOKENIZER, SOURCE_TOKENIZER = "tokenizer.json", "source_tokenizer.json"
+SNAPSHOTS, ADAPTER, RESUME = "snapshots.jsonl", "adapter.safetensors", "resume.safetensors"
 FILES = (CONFIG, WEIGHTS, ADAPTER, METRICS, SNAPSHOTS, TOKENIZER, SOURCE_TOKENIZER, RESUME)
 
 T = TypeVar("T")
-Arrays = TypeVar("Arrays", bound=Mapping[str, Array])
 Json = dict[str, Any]
 
 
@@ -106,22 +100,21 @@ def block_flag(block: type[Block]) -> list[str]:
 def save(
     folder: atomic.Cleared, saved: SavedModel, resume: Mapping[str, Array] | None = None
 ) -> None:
-    own = {"block_argument": block_argument(saved.block), "step": saved.weights.step}
-    description = {
-        "format_version": FORMAT_VERSION,
-        "architecture": asdict(saved.config),
-        "tokens": saved.tokenizer.framing.to_json(),
-        "task": saved.task and asdict(saved.task),
-        **({"generation": given(saved.generation)} if given(saved.generation) else {}),
-        "block": saved.block.__name__,
-        **(own if own["block_argument"] else {}),
-        "training": saved.training,
-        **({"examples": asdict(saved.examples)} if saved.examples else {}),
-        **({"base": asdict(saved.base)} if saved.base else {}),
-    }
+    description = Description(
+        architecture=saved.config,
+        tokens=saved.tokenizer.framing,
+        task=saved.task,
+        generation=saved.generation,
+        block=saved.block.__name__,
+        block_argument=block_argument(saved.block),
+        step=saved.weights.step,
+        training=saved.training,
+        examples=saved.examples,
+        base=saved.base,
+    )
     weights = saved.weights.trainable() if saved.base else _widened(saved.weights)
     files: atomic.Files = {
-        CONFIG: json_bytes(description),
+        CONFIG: json_bytes(description.to_json()),
         ADAPTER if saved.base else WEIGHTS: partial(tensors.write, weights),
         TOKENIZER: saved.tokenizer.vocabulary.to_json().encode(),
         METRICS: _jsonl(saved.metrics),
@@ -165,56 +158,48 @@ def load(
                 return saved
 
 
+def description_of(folder: Path) -> Description:
+    return _parse(folder, CONFIG, Description.from_json)
+
+
 def holds_model(folder: Path) -> bool:
     """Whether byhand wrote the folder's config.json."""
-    try:
-        return {"format_version", "architecture"} <= _parse(folder, CONFIG, _keys)
-    except ByhandError:
-        return False
+    return {"format_version", "architecture"} <= _keys(folder)
 
 
 def holds_foreign_model(folder: Path) -> bool:
     """Whether the folder's config.json is in the format of `transformers`."""
-    try:
-        return "model_type" in _parse(folder, CONFIG, _keys)
-    except ByhandError:
-        return False
+    return "model_type" in _keys(folder)
+
+
+def _keys(folder: Path) -> set[str]:
+    with suppress(ByhandError):
+        return _parse(folder, CONFIG, lambda content: set(json.loads(content)))
+    return set()
 
 
 def base_of(folder: Path) -> Path | None:
     """Where the base is, if the folder holds an adapter of a local model."""
-    try:
-        base = _parse(folder, CONFIG, _base)
-    except ByhandError:
-        return None
-    return base.place(folder) if base.is_path else None
-
-
-def training_of(folder: Path) -> Json:
-    """The record of a folder's run, without reading the model."""
-    return _parse(folder, CONFIG, lambda content: dict(_current(content)["training"]))
+    with suppress(ByhandError):
+        if (base := description_of(folder).base) and base.is_path:
+            return base.place(folder)
+    return None
 
 
 def own_block(folder: Path) -> str | None:
     """The name of the block of the user's that a folder's model is built of, if there is one."""
-    try:
-        return _parse(folder, CONFIG, lambda content: _own_block(json.loads(content)))
-    except ByhandError:
-        return None
+    with suppress(ByhandError):
+        return description_of(folder).own_block
+    return None
 
 
-def _own_block(description: Json) -> str | None:
-    is_own = description["block"] != "Block" or "block_argument" in description
-    return str(description["block"]) if is_own else None
-
-
-def _check_block(description: Json, block: type[Block]) -> None:
-    name = _own_block(description)
+def _check_block(description: Description, block: type[Block]) -> None:
+    name = description.own_block
     if name == (None if block is Block else block.__name__):
         return
     if name is None:
         raise ByhandError(f"The model is built of the stock block, and not of {block.__name__}.")
-    argument = str(description.get("block_argument", f"FILE.py:{name}"))
+    argument = description.block_argument or f"FILE.py:{name}"
     raise ByhandError(
         f"The model is built of a block called {name}, and a model folder never runs code by "
         f"itself. If you trust its file, add --block {shlex.quote(argument)}, or in Python, "
@@ -250,35 +235,42 @@ def blaming(folder: Path, name: str) -> Iterator[None]:
 
 def check_size(config: Config, files: Sequence[Path]) -> None:
     """A false config could describe a model that is too large even to list."""
-    if (config.layers + config.encoder_layers) * config.width > sum(
-        x.stat().st_size for x in files
-    ):
+    layers = config.layers + config.encoder_layers
+    if layers * config.width > sum(file.stat().st_size for file in files):
         raise ByhandError(f"It is too small for the model that {CONFIG} describes.")
 
 
 def _load(folder: Path, block: type[Block], open_base: Opener, keep: Keep) -> SavedModel:
-    config, framing, task, training = _parse(folder, CONFIG, lambda x: _description(x, block))
-    tokenizer = _parse(folder, TOKENIZER, lambda x: _tokenizer(x, config.vocabulary, framing))
-    base = None
-    if config.lora_rank:
-        base = _parse(folder, CONFIG, _base)
+    description = description_of(folder)
+    config, base, source = description.architecture, description.base, None
+    with blaming(folder, CONFIG):
+        _check_block(description, block)
+    tokenizer = _tokenizer(folder, TOKENIZER, description.tokens, config.vocabulary)
+    if config.source_vocabulary:
+        bare = Framing(start=None, end=None)
+        source = _tokenizer(folder, SOURCE_TOKENIZER, bare, config.source_vocabulary)
+    if base:
         base, frozen = _open_base(folder, base, open_base)
         with blaming(folder, ADAPTER):
             weights = atomic.read(folder, ADAPTER, lambda x: _adapted(x, config, block, frozen))
     else:
         with blaming(folder, WEIGHTS):
             weights = atomic.read(folder, WEIGHTS, lambda x: _weights(x, config, block, keep))
-    weights.step = _parse(folder, CONFIG, lambda x: int(json.loads(x).get("step", 0)))
-    saved = SavedModel(config, weights, tokenizer, training=training, task=task, block=block)
-    saved.examples, saved.base = _parse(folder, CONFIG, _examples), base
-    if size := config.source_vocabulary:
-        saved.source_tokenizer = _parse(
-            folder, SOURCE_TOKENIZER, lambda x: _tokenizer(x, size, Framing(start=None, end=None))
-        )
-    saved.generation = _parse(folder, CONFIG, _generation)
-    saved.metrics = _parse(folder, METRICS, partial(_rows, "step"), optional=True)
-    saved.snapshots = _parse(folder, SNAPSHOTS, partial(_rows, "number"), optional=True)
-    return saved
+    weights.step = description.step
+    return SavedModel(
+        config,
+        weights,
+        tokenizer,
+        source,
+        training=description.training,
+        metrics=_parse(folder, METRICS, partial(_rows, "step"), optional=True),
+        snapshots=_parse(folder, SNAPSHOTS, partial(_rows, "number"), optional=True),
+        task=description.task,
+        generation=description.generation,
+        block=block,
+        examples=description.examples,
+        base=base,
+    )
 
 
 def _parse(folder: Path, name: str, decode: Callable[[bytes], T], optional: bool = False) -> T:
@@ -291,58 +283,10 @@ def _parse(folder: Path, name: str, decode: Callable[[bytes], T], optional: bool
             return decode(b"")
 
 
-def _keys(content: bytes) -> set[str]:
-    return set(json.loads(content))
-
-
-def _current(content: bytes) -> Json:
-    """A config.json of any version, as this version would write it."""
-    description: Json = json.loads(content)
-    version = description.get("format_version")
-    if type(version) is not int or version < 1:
-        raise ByhandError("It has no format_version, so byhand did not write it.")
-    if version > FORMAT_VERSION:
-        raise ByhandError(
-            f"Its format_version is {version}, and this byhand reads up to {FORMAT_VERSION}. "
-            "Upgrade byhand."
-        )
-    format_1.migrate(description)
-    return description
-
-
-def _description(content: bytes, block: type[Block]) -> tuple[Config, Framing, Task | None, Json]:
-    description = _current(content)
-    if unknown := set(description) - {
-        "format_version",
-        "architecture",
-        "tokens",
-        "task",
-        "generation",
-        "block",
-        "block_argument",
-        "step",
-        "training",
-        "examples",
-        "base",
-    }:
-        raise ByhandError(f"There is no setting called {min(unknown)}.")
-    _check_block(description, block)
-    config, task = parse(Config, description["architecture"]), description["task"]
-    task = task and parse(KINDS[task["name"]], task)
-    return config, parse(Framing, description["tokens"]), task, dict(description["training"])
-
-
-def _generation(content: bytes) -> GenerationDefaults:
-    return parse(GenerationDefaults, json.loads(content).get("generation", {}))
-
-
-def _examples(content: bytes) -> Examples | None:
-    examples = _current(content).get("examples")
-    return parse(Examples, examples) if examples else None
-
-
-def _tokenizer(content: bytes, size: int, framing: Framing) -> Tokenizer:
-    return Tokenizer(vocabulary.from_json(content.decode()), framing).checked_against(size)
+def _tokenizer(folder: Path, name: str, framing: Framing, size: int) -> Tokenizer:
+    content = _parse(folder, name, bytes.decode)
+    with blaming(folder, name):
+        return Tokenizer(vocabulary.from_json(content), framing).checked_against(size)
 
 
 def _weights(path: Path, config: Config, block: type[Block], keep: Keep) -> Weights:
@@ -350,10 +294,6 @@ def _weights(path: Path, config: Config, block: type[Block], keep: Keep) -> Weig
     parameters = Transformer(config, block).parameters()
     tensors.check_shapes(tensors.shapes_in(path), {x.name: x.shape for x in parameters})
     return keep({x: partial(tensors.read, path, x.name) for x in parameters})
-
-
-def _base(content: bytes) -> Base:
-    return parse(Base, json.loads(content)["base"])
 
 
 def _open_base(folder: Path, base: Base, open_base: Opener) -> tuple[Base, SavedModel]:
@@ -383,11 +323,10 @@ def _adapted(path: Path, config: Config, block: type[Block], base: SavedModel) -
     return weights
 
 
-def _read_into(arrays: Arrays, path: Path) -> Arrays:
+def _read_into(arrays: Mapping[str, Array], path: Path) -> None:
     tensors.check_shapes(tensors.shapes_in(path), {name: x.shape for name, x in arrays.items()})
     for name in sorted(arrays, key=lambda name: -arrays[name].size):
         tensors.fill(arrays[name], tensors.read(path, name))
-    return arrays
 
 
 def _widened(weights: Weights) -> Weights:

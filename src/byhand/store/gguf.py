@@ -11,31 +11,30 @@ from byhand.arrays import Array
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError
 from byhand.model.config import Config
+from byhand.model.rope_scaling import frequency_factors, yarn_amplitude
 from byhand.settings import given
 from byhand.store.folder import SavedModel
 from byhand.store.generation import GenerationDefaults
 from byhand.store.huggingface.arrays import by_their_name, their_arrays
-from byhand.store.huggingface.families import FAMILIES
-from byhand.store.huggingface.settings import yarn_amplitude
+from byhand.store.huggingface.families import Family
 
-# In llama.cpp, the architecture fixes the activation.
-ACTIVATIONS = {"llama": "silu", "arcee": "relu2", "qwen3": "silu", "gpt2": "gelu"}
-# It also knows only certain ways to cut text into words, each by a name.
+# llama.cpp knows only certain ways to cut text into words, each by a name.
 SPLITTERS = {("ByteLevel",): "gpt-2", ("Digits", "ByteLevel"): "smollm"}
 Q8_BLOCK = 32  # weights that share a scale. A matrix with other rows stays in float32.
 
 
-def write(kind: str, saved: SavedModel, int8: bool, path: Path) -> None:
+def write(family: Family, saved: SavedModel, int8: bool, path: Path) -> None:
     """The model's config must be the one that `counterpart` gave."""
     try:
         import gguf
     except ImportError as error:
         raise ByhandError("GGUF needs one more package: pip install gguf") from error
-    config, family = saved.config, FAMILIES[kind]
-    if config.activation != ACTIVATIONS[kind]:
+    config, kind, theirs = saved.config, family.model_type, family.llama_cpp
+    assert theirs
+    if config.activation != theirs.activation:
         raise ByhandError(
             f"llama.cpp has no exact counterpart of this model, because of --activation "
-            f"{config.activation}. Its {kind} architecture needs {ACTIVATIONS[kind]}."
+            f"{config.activation}. Its {kind} architecture needs {theirs.activation}."
         )
     if config.sliding_window:
         raise ByhandError(f"llama.cpp has no sliding window for {kind}. Use --format hf.")
@@ -53,22 +52,22 @@ def write(kind: str, saved: SavedModel, int8: bool, path: Path) -> None:
     for name, array in their_arrays(family, config.heads, saved.weights).items():
         if not family.transposed and parameters[name][0].role in ("matrix", "projection"):
             array = array.T
-        if kind in ("llama", "arcee") and name.split(".")[-2] in ("q_proj", "k_proj"):
+        if theirs.pairs_neighbours and name.split(".")[-2] in ("q_proj", "k_proj"):
             array = _in_neighbouring_pairs(array, config.head_width)
         stored = gguf.GGMLQuantizationType.F32
         if int8 and parameters[name][0].in_products and array.shape[1] % Q8_BLOCK == 0:
             stored = gguf.GGMLQuantizationType.Q8_0
             array = gguf.quantize(np.ascontiguousarray(array), stored)
         writer.add_tensor(names.get_name(name, (".weight", ".bias")) or name, array, None, stored)
-    if config.stretch and config.stretch_blend != "llama3":
+    if config.rope_type == "yarn":
         _add_yarn(writer, config)
-    elif config.stretch and not config.stretch_context:
+    elif config.rope_type == "linear":
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-        writer.add_rope_scaling_factor(config.stretch)
-    elif config.stretch and kind == "qwen3":
-        raise ByhandError("llama.cpp has no Llama 3 RoPE scaling for Qwen3. Use --format hf.")
-    elif config.stretch:
-        writer.add_tensor("rope_freqs.weight", 1 / np.array(config.rope_scaling(), np.float32))
+        writer.add_rope_scaling_factor(config.rope_factor)
+    elif config.rope_type == "llama3":
+        if not theirs.has_llama3_rope:
+            raise ByhandError(f"llama.cpp has no Llama 3 RoPE scaling for {kind}. Use --format hf.")
+        writer.add_tensor("rope_freqs.weight", 1 / np.array(frequency_factors(config), np.float32))
     try:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -103,12 +102,12 @@ def _add_architecture(writer: Any, config: Config) -> None:
 def _add_yarn(writer: Any, config: Config) -> None:
     from gguf import RopeScalingType
 
-    if (config.stretch_blend, config.stretch_below, config.stretch_above) != ("yarn", 1, 32):
+    if (config.rope_truncate, config.rope_beta_slow, config.rope_beta_fast) != (True, 1, 32):
         raise ByhandError("llama.cpp has YaRN only with its usual settings. Use --format hf.")
     writer.add_rope_scaling_type(RopeScalingType.YARN)
-    writer.add_rope_scaling_factor(config.stretch)
-    writer.add_rope_scaling_orig_ctx_len(config.stretch_context)
-    writer.add_rope_scaling_attn_factors(config.rope_amplitude / yarn_amplitude(config.stretch))
+    writer.add_rope_scaling_factor(config.rope_factor)
+    writer.add_rope_scaling_orig_ctx_len(config.rope_original_context)
+    writer.add_rope_scaling_attn_factors(config.rope_amplitude / yarn_amplitude(config.rope_factor))
 
 
 def _add_sampling(writer: Any, defaults: GenerationDefaults) -> None:

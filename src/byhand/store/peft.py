@@ -12,7 +12,7 @@ from byhand.model import lora
 from byhand.store import atomic, tensors
 from byhand.store.folder import TOKENIZER, SavedModel, json_bytes
 from byhand.store.huggingface.arrays import by_their_name, joined
-from byhand.store.huggingface.families import FAMILIES
+from byhand.store.huggingface.families import Family
 from byhand.store.huggingface.fetching import is_hub_id
 from byhand.store.huggingface.framing import TOKENIZER_CONFIG, tokenizer_files
 from byhand.store.huggingface.reading import TEMPLATE
@@ -22,10 +22,9 @@ CHECKSUMS = "byhand_checksums.json"  # PEFT warns of any key of ours in its own 
 FILES = (CONFIG, WEIGHTS, TOKENIZER, TOKENIZER_CONFIG, TEMPLATE, CHECKSUMS)
 
 
-def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
-    """`kind` is the family of the base, in `transformers`."""
+def write(folder: atomic.Cleared, family: Family, saved: SavedModel) -> None:
     assert saved.base
-    family, weights, rank = FAMILIES[kind], saved.weights, saved.config.lora_rank
+    weights, rank = saved.weights, saved.config.lora_rank
     matrices = [x for x in weights.parameters if x.name.removesuffix("weight") + lora.A in weights]
     arrays, ranks = {}, {}
     for name, parts in by_their_name(family, matrices).items():

@@ -4,6 +4,7 @@ import filecmp
 import os
 import threading
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from byhand.api.train import dry_run
@@ -16,6 +17,8 @@ from byhand.model.transformer import Block
 from byhand.options import FileOptions, TrainOptions
 from byhand.settings import given
 from byhand.store import folder as store
+from byhand.store.atomic import move
+from byhand.store.guard import Guard
 from byhand.studio.jobs import State
 from byhand.studio.state import Download, EmptyRequest, Studio
 from byhand.studio.training_form import TrainingForm, data_to_resume
@@ -113,8 +116,7 @@ def upload(studio: Studio, request: Path) -> Named:
     if not (path.is_file() and filecmp.cmp(path, request, shallow=False)):
         stem, dot, suffixes = request.name.partition(".")
         path = studio.workspace.path("data", studio.workspace.unused("data", stem, dot + suffixes))
-        path.parent.mkdir(exist_ok=True)
-        request.replace(path)
+        Guard(inputs=[]).write_new_file(path, partial(move, request))
     return Named(path.name)
 
 
@@ -226,7 +228,7 @@ def _report(studio: Studio, name: str) -> RunReport:
 def _record(folder: Path) -> RunRecord | None:
     """Without the weights. A model that was never trained has none."""
     try:
-        return RunRecord.from_json(store.training_of(folder))
+        return RunRecord.from_json(store.description_of(folder).training)
     except ByhandError:
         return None
 

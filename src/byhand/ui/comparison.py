@@ -174,7 +174,7 @@ class Comparison:
             found = [
                 f"{x} {_plain(first.resolved[x])} → {_plain(own[x])}"
                 for x in own
-                if own[x] != first.resolved[x]
+                if x in first.resolved and own[x] != first.resolved[x]  # an older byhand had fewer
             ]
             notes.append(f"{name}: {', '.join(found) or 'the same settings'}.")
             if variant.unknown != first.unknown:

@@ -18,6 +18,7 @@ import byhand
 from byhand.data.chat import Chat
 from byhand.data.subwords import Subwords
 from byhand.data.tokenizer import Framing, Tokenizer
+from byhand.model.rope_scaling import frequency_factors
 from byhand.ui.text import printable
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 32}
@@ -100,7 +101,7 @@ def test_rope_scaling_as_older_versions_wrote_it(stock):
     older = {key: x for key, x in LLAMA3.items() if key != "rope_theta"}
     edit(folder / "config.json", rope_parameters=None, rope_scaling=older, rope_theta=50.0)
     assert byhand.load(folder).config == expected
-    assert 1 / 8 < expected.rope_scaling()[1] < 1  # one frequency is in the blend
+    assert 1 / 8 < frequency_factors(expected)[1] < 1  # one frequency is in the blend
 
 
 @pytest.mark.parametrize(

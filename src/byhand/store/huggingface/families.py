@@ -1,26 +1,99 @@
-"""The `transformers` architectures that are configurations of our one model. Only tables."""
+"""The `transformers` architectures that are configurations of our one model.
 
+All that is particular to a family is in its entry here. No other file tells families apart.
+"""
+
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
+
+from byhand.errors import ByhandError
+from byhand.model.config import Config
+
+Json = dict[str, Any]  # their config.json, whose keys differ from family to family
+
+SLIDING, FULL = "sliding_attention", "full_attention"  # in `layer_types`
+
+
+def refuse(key: str, value: object) -> NoReturn:
+    raise ByhandError(f"It sets {key} to {json.dumps(value)}, which byhand does not implement.")
+
+
+@dataclass(frozen=True)
+class NoWindow:
+    """How a family states its sliding window. This one has none."""
+
+    def read(self, theirs: Json, layers: int) -> tuple[int, list[str]]:
+        """The window, and the layers' types. It removes the keys that it reads."""
+        return 0, [FULL]
+
+    def written(self, config: Config) -> Json:
+        return {}
+
+
+class OneWindow(NoWindow):
+    def read(self, theirs: Json, layers: int) -> tuple[int, list[str]]:
+        window = theirs.pop("sliding_window", 4096)
+        return (window, [SLIDING]) if window else (0, [FULL])
+
+    def written(self, config: Config) -> Json:
+        return {"sliding_window": config.sliding_window or None}
+
+
+class WindowInSomeLayers(OneWindow):
+    def read(self, theirs: Json, layers: int) -> tuple[int, list[str]]:
+        window, _ = super().read(theirs, layers)
+        first_sliding = theirs.pop("max_window_layers", 28)
+        if not (theirs.pop("use_sliding_window", False) and window):
+            return 0, [FULL]
+        layers = min(layers, 10_000)  # a false config could claim billions
+        usual = [FULL if layer < first_sliding else SLIDING for layer in range(layers)]
+        return window, theirs.pop("layer_types", None) or usual
+
+    def written(self, config: Config) -> Json:
+        theirs = super().written(config)
+        if config.sliding_window:
+            layers = map(config.of_layer, range(config.layers))
+            types = [SLIDING if layer.sliding_window else FULL for layer in layers]
+            theirs |= {"use_sliding_window": True, "layer_types": types}
+        return theirs
+
+
+@dataclass(frozen=True)
+class LlamaCpp:
+    """How llama.cpp runs a family."""
+
+    activation: str  # there, the architecture fixes it
+    pairs_neighbours: bool = False  # its RoPE pairs column 2i with 2i + 1
+    has_llama3_rope: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
+    model_type: str
     class_name: str
     keys: Mapping[str, tuple[str, Any]]  # their setting: our name for it, and their default
     design: Mapping[str, Any]  # our settings that the architecture fixes
     assumed: Mapping[str, Any]  # their settings of which we implement only one value
+    ignored: tuple[str, ...] = ()  # their settings that have no effect
+    rope_base_key: str = "rope_theta"
+    rope_share_key: tuple[str, float] | None = None  # and its default, if RoPE may turn a part
+    windows: NoWindow = NoWindow()
+
     names: Mapping[str, str]  # substitutions, in order, from our parameters' names to theirs
     prefix: str = "model."  # of most names; some files leave it out
     transposed: bool = True  # their matrices are [outputs, inputs]
     output: str = "lm_head.weight"
     by_head: bool = False  # joined Q, K and V take turns, a head at a time
     absent: tuple[str, ...] = ()  # endings of our parameters that they lack, which are zeros
-    ignored: tuple[str, ...] = ()  # their settings that then have no effect
+
+    heeds_tokenizer_class: bool = True  # if not, transformers takes tokenizer.json as it is
+    llama_cpp: LlamaCpp | None = None  # None if byhand writes no GGUF of it
 
 
 GPT2 = Family(
+    model_type="gpt2",
     class_name="GPT2LMHeadModel",
     keys={
         "n_layer": ("layers", 12),
@@ -59,6 +132,7 @@ GPT2 = Family(
     },
     prefix="transformer.",
     transposed=False,
+    llama_cpp=LlamaCpp("gelu"),
 )
 
 _LLAMA_KEYS: dict[str, tuple[str, Any]] = {
@@ -77,6 +151,7 @@ _LLAMA_KEYS: dict[str, tuple[str, Any]] = {
 _ATTENTION_BIAS = {"attention_bias": ("attention_bias", False)}
 
 LLAMA = Family(
+    model_type="llama",
     class_name="LlamaForCausalLM",
     keys=_LLAMA_KEYS | _ATTENTION_BIAS | {"mlp_bias": ("feed_forward_bias", False)},
     design={"positions": "rotary", "gated": True},
@@ -94,39 +169,52 @@ LLAMA = Family(
         r"feed_forward\.hidden": "mlp.up_proj",
         r"feed_forward\.output": "mlp.down_proj",
     },
+    llama_cpp=LlamaCpp("silu", pairs_neighbours=True),
 )
 
 ARCEE = replace(
     LLAMA,
+    model_type="arcee",
     class_name="ArceeForCausalLM",
     keys={**LLAMA.keys, "hidden_act": ("activation", "relu2")}
     | {"rms_norm_eps": ("norm_epsilon", 1e-5)},
     design={"positions": "rotary"},
+    llama_cpp=LlamaCpp("relu2", pairs_neighbours=True),
 )
 
 MISTRAL = replace(
     LLAMA,
+    model_type="mistral",
     class_name="MistralForCausalLM",
     keys=_LLAMA_KEYS | {"num_key_value_heads": ("kv_heads", 8)},
+    windows=OneWindow(),
+    heeds_tokenizer_class=False,
+    llama_cpp=None,
 )
 
 QWEN2 = replace(
     LLAMA,
+    model_type="qwen2",
     class_name="Qwen2ForCausalLM",
     keys=_LLAMA_KEYS,
     design={**LLAMA.design, "attention_bias": True},
     absent=("attention.output.bias",),
+    windows=WindowInSomeLayers(),
+    llama_cpp=None,
 )
 
 QWEN3 = replace(
     QWEN2,
+    model_type="qwen3",
     class_name="Qwen3ForCausalLM",
     keys=_LLAMA_KEYS | _ATTENTION_BIAS | {"head_dim": ("head_size", 128)},
     design={**LLAMA.design, "qk_norm": True},
     absent=(),
+    llama_cpp=LlamaCpp("silu", has_llama3_rope=False),
 )
 
 GPT_NEOX = Family(
+    model_type="gpt_neox",
     class_name="GPTNeoXForCausalLM",
     keys={
         "num_hidden_layers": ("layers", 44),
@@ -143,6 +231,8 @@ GPT_NEOX = Family(
     },
     design={"positions": "rotary", "norm": "layer", "feed_forward_bias": True},
     assumed={},
+    rope_base_key="rotary_emb_base",
+    rope_share_key=("rotary_pct", 0.25),
     names={
         r"^embedding": "embed_in",
         r"^decoder\.final_norm": "final_layer_norm",
@@ -160,6 +250,7 @@ GPT_NEOX = Family(
 )
 
 PEGASUS = Family(
+    model_type="pegasus",
     class_name="PegasusForConditionalGeneration",
     keys={
         "encoder_layers": ("encoder_layers", 12),
@@ -196,14 +287,5 @@ PEGASUS = Family(
     },
 )
 
-# By their `model_type`. An export takes the first that fits.
-FAMILIES = {
-    "llama": LLAMA,
-    "arcee": ARCEE,
-    "qwen3": QWEN3,
-    "gpt2": GPT2,
-    "pegasus": PEGASUS,
-    "mistral": MISTRAL,
-    "qwen2": QWEN2,
-    "gpt_neox": GPT_NEOX,
-}
+# An export takes the first that fits.
+FAMILIES = {x.model_type: x for x in (LLAMA, ARCEE, QWEN3, GPT2, PEGASUS, MISTRAL, QWEN2, GPT_NEOX)}

@@ -19,9 +19,9 @@ from byhand.settings import parse
 from byhand.store.folder import CONFIG, TOKENIZER, WEIGHTS, SavedModel, blaming, check_size
 from byhand.store.generation import GenerationDefaults
 from byhand.store.huggingface.arrays import CLASSIFIER_HEAD, read_weights
-from byhand.store.huggingface.families import Family
+from byhand.store.huggingface.families import Family, Json
 from byhand.store.huggingface.framing import TOKENIZER_CONFIG, without_frame
-from byhand.store.huggingface.settings import Json, config_from
+from byhand.store.huggingface.settings import config_from
 
 INDEX, TEMPLATE = f"{WEIGHTS}.index.json", "chat_template.jinja"
 GENERATION = "generation_config.json"
@@ -56,7 +56,9 @@ def load(folder: Path, keep: Keep | None = None) -> SavedModel:
         copies = [CLASSIFIER_HEAD] if "byhand" in _json(folder, CONFIG) else []
         weights = read_weights(family, config.heads, parameters, files, keep, copies)
     with blaming(folder, TOKENIZER):
-        return SavedModel(config, weights, _tokenizer(folder, config), generation=generation)
+        return SavedModel(
+            config, weights, _tokenizer(folder, family, config), generation=generation
+        )
 
 
 def require(folder: Path, name: str) -> None:
@@ -74,13 +76,13 @@ def weight_files(folder: Path) -> list[Path]:
         return [folder / Path(name).name for name in sorted(set(index["weight_map"].values()))]
 
 
-def _tokenizer(folder: Path, config: Config) -> Tokenizer:
+def _tokenizer(folder: Path, family: Family, config: Config) -> Tokenizer:
     settings, tokenizer_settings = _json(folder, CONFIG), _json(folder, TOKENIZER_CONFIG)
     text = (folder / TOKENIZER).read_bytes().decode()
     backend = tokenizers.Tokenizer.from_str(without_frame(text) if "byhand" in settings else text)
     backend.no_padding()
     backend.no_truncation()
-    if settings["model_type"] != "mistral":  # for which transformers takes the file as it is
+    if family.heeds_tokenizer_class:
         _follow_llama_tokenizer(backend, tokenizer_settings)
     _add_listed_tokens(backend, tokenizer_settings, config.vocabulary)
     backend = with_literal_special_tokens(backend)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -13,39 +14,37 @@ from byhand.settings import flag
 from byhand.store import atomic, tensors
 from byhand.store.folder import CONFIG, TOKENIZER, WEIGHTS, SavedModel, json_bytes
 from byhand.store.huggingface.arrays import CLASSIFIER_HEAD, their_arrays
-from byhand.store.huggingface.families import FAMILIES
+from byhand.store.huggingface.families import Family, Json
 from byhand.store.huggingface.framing import TOKENIZER_CONFIG, pad_id, tokenizer_files
 from byhand.store.huggingface.reading import GENERATION
-from byhand.store.huggingface.settings import Json, config_from, settings_for
+from byhand.store.huggingface.settings import config_from, settings_for
 
 FILES = (CONFIG, GENERATION, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS)
 CHECKSUM = "_byhand_checksum"  # a key of config.json
 
 
-def counterpart(config: Config, kinds: Iterable[str], program: str) -> tuple[str, Config]:
+def counterpart(config: Config, families: Iterable[Family], program: str) -> tuple[Family, Config]:
     """The first of these families that can compute the same logits, and its config."""
     if not config.feed_forward:
         raise ByhandError(f"{program} has no counterpart of a model with --feed-forward 0.")
-    fitting = {}
-    for kind in kinds:
-        if ("encoder_layers" in FAMILIES[kind].keys) == (config.encoder_layers > 0):
-            try:
-                fitting[kind] = config_from(settings_for(kind, config))[1]
-            except ByhandError:  # heads of an odd width, for a family that rotates them
-                continue
-    if not fitting:
+    candidates = []
+    for family in families:
+        if ("encoder_layers" in family.keys) == (config.encoder_layers > 0):
+            with suppress(ByhandError):  # heads of an odd width, for a family that rotates them
+                candidates.append(config_from(settings_for(family, config)))
+    if not candidates:
         raise ByhandError(f"{program} has no counterpart of a translator (--encoder-layers).")
-    kind = min(fitting, key=lambda kind: len(_obstacles(config, fitting[kind])))
-    if obstacles := _obstacles(config, fitting[kind]):
+    family, nearest = min(candidates, key=lambda pair: len(_obstacles(config, pair[1])))
+    if obstacles := _obstacles(config, nearest):
         has, needs = (
             " ".join(_as_flag(name, getattr(side, name)) for name in obstacles)
-            for side in (config, fitting[kind])
+            for side in (config, nearest)
         )
         raise ByhandError(
             f"{program} has no exact counterpart of this model, because of {has}. "
             f"The nearest one there needs {needs}."
         )
-    return kind, fitting[kind]
+    return family, nearest
 
 
 def _obstacles(ours: Config, theirs: Config) -> list[str]:
@@ -60,13 +59,13 @@ def _as_flag(name: str, value: object) -> str:
     return flag(name, value) if isinstance(value, bool) else f"{flag(name)} {value}"
 
 
-def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
+def write(folder: atomic.Cleared, family: Family, saved: SavedModel) -> None:
     """The model's config must be the one that `counterpart` gave."""
     for name, array in saved.weights.items():
-        if name.endswith(FAMILIES[kind].absent) and array.any():
+        if name.endswith(family.absent) and array.any():
             raise ByhandError(
-                f"With a sliding window this model must be a {kind}, which has no place for "
-                f"{name}. Train with --lora, which leaves the biases as they are."
+                f"With a sliding window this model must be a {family.model_type}, which has no "
+                f"place for {name}. Train with --lora, which leaves the biases as they are."
             )
     tokenizer, translates = saved.tokenizer, saved.config.encoder_layers > 0
     pad, labels = pad_id(saved.kind), saved.kind.labels
@@ -74,9 +73,9 @@ def write(folder: atomic.Cleared, kind: str, saved: SavedModel) -> None:
     ids: Json = {"bos_token_id": tokenizer.start, "eos_token_id": ends, "pad_token_id": pad}
     if translates:
         ids |= {"decoder_start_token_id": tokenizer.start, "forced_eos_token_id": None}
-    settings = settings_for(kind, saved.config) | ids
+    settings = settings_for(family, saved.config) | ids
     settings |= {"dtype": "float32", "byhand": tokenizer.framing.to_json()}
-    arrays = their_arrays(FAMILIES[kind], saved.config.heads, saved.weights)
+    arrays = their_arrays(family, saved.config.heads, saved.weights)
     if labels:  # the labels' rows of the output table are the head of a sequence classifier
         table = saved.weights["embedding.weight" if saved.config.tied else "output.weight"]
         arrays[CLASSIFIER_HEAD] = table[list(labels.values())]

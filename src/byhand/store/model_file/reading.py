@@ -16,6 +16,7 @@ from byhand.model.config import Config
 from byhand.model.init import textbook_weights
 from byhand.model.transformer import Block, Transformer
 from byhand.options import TrainOptions
+from byhand.store import migration
 from byhand.store.folder import SavedModel
 from byhand.store.model_file import SUFFIXES, toml, weights
 from byhand.store.model_file.architecture import NUMBERS_KEYS, Numbers, architecture_of
@@ -153,6 +154,12 @@ def from_document(document: Document, name: str) -> ModelFile:
             "To see one, run: byhand new --out model.toml"
         )
     table = document["model"]
+    if old := {key: table.pop(key) for key in migration.STRETCH if key in table}:
+        place = next(iter(old.values())).place
+        renamed = migration.rope_scaling_of({key: x.setting() for key, x in old.items()})
+        for key, value in renamed.items():
+            if table.setdefault(key, entry := Entry([[value]], place)) is not entry:
+                table[key].refuse(f"{min(old)} is an older way to set {key}. Delete one of them.")
     document["weights"] = {key: x for key, x in document["weights"].items() if x.cells()}
     config, tokenizer, source = architecture_of(document, name)
     document["weights"], idle = weights.in_use(document["weights"], config)

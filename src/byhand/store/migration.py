@@ -1,5 +1,6 @@
-"""Bring the config.json of a format 1 folder up to date. No other code knows that format."""
+"""Bring what an earlier byhand wrote up to date. No other code knows the earlier formats."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -15,10 +16,45 @@ EXAMPLES = {
     "dog": DOG_EXAMPLES,
     "dog-1layer": DOG_EXAMPLES,
 }
+# Until format 3, RoPE scaling had these names, and these defaults.
+STRETCH = {
+    "stretch": 0.0,
+    "stretch_context": 0,
+    "stretch_below": 0.0,
+    "stretch_above": 0.0,
+    "stretch_blend": "llama3",
+}
 
 
 def migrate(description: dict[str, Any]) -> None:
-    """A folder of format 2 may still hold the record of a run that began in format 1."""
+    """Change a folder's config.json in place."""
+    _migrate_run(description)
+    if description["format_version"] < 3:
+        architecture = description["architecture"]
+        old = {key: architecture.pop(key) for key in STRETCH if key in architecture}
+        architecture |= rope_scaling_of(old)
+
+
+def rope_scaling_of(old: Mapping[str, Any]) -> dict[str, Any]:
+    """Today's settings for those of STRETCH, which a model file may have too."""
+    old = {**STRETCH, **old}
+    if not old["stretch"]:
+        return {}
+    if not old["stretch_context"] and old["stretch_blend"] == "llama3":
+        return {"rope_type": "linear", "rope_factor": old["stretch"]}
+    is_unrounded = old["stretch_blend"] == "yarn-unrounded"
+    return {
+        "rope_type": "yarn" if is_unrounded else old["stretch_blend"],
+        "rope_factor": old["stretch"],
+        "rope_original_context": old["stretch_context"],
+        "rope_beta_slow": old["stretch_below"],
+        "rope_beta_fast": old["stretch_above"],
+        "rope_truncate": not is_unrounded,
+    }
+
+
+def _migrate_run(description: dict[str, Any]) -> None:
+    """From format 1. A folder of format 2 may still hold the record of a run that began then."""
     run = description["training"]
     if not run:
         return
