@@ -5,8 +5,9 @@ from dataclasses import fields
 
 from byhand import builtin
 from byhand.data.datasets import check_eval_options, evaluate_files
-from byhand.data.datasets.base import Dataset, Results
+from byhand.data.datasets.base import Dataset
 from byhand.data.datasets.listed import ExamplesDataset, readable, rows_in
+from byhand.data.datasets.results import Results
 from byhand.data.examples import Examples
 from byhand.data.reading import ReadOptions, read_corpus
 from byhand.data.tasks.examples import task_source

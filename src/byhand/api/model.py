@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
     from byhand.api.classroom import ClassMarks
     from byhand.api.trace import Trace
-    from byhand.data.datasets.base import Dataset, Results
+    from byhand.data.datasets.base import Dataset
+    from byhand.data.datasets.results import Results
     from byhand.engines.hooks import Replacement
     from byhand.explain.check.marks import Marks
     from byhand.explain.classroom.worksheets import Worksheets
@@ -327,7 +328,7 @@ class Model(Predictor):
         format = format or ("gguf" if path.suffix == ".gguf" else "hf")
         export(self.saved, path, format, overwrite, precision)
 
-    def info(self) -> Results:
+    def info(self) -> dict[str, object]:
         """The architecture, the parameters and how the model was trained, as JSON's types."""
         return {
             "name": self.name,

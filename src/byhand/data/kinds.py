@@ -7,7 +7,8 @@ same tokens in each. Only `kind_of` chooses among them.
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from random import Random
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -65,10 +66,16 @@ class Frame(NamedTuple):
         return [self.before + ids + self.after for ids in _encode(tokenizer, texts, unknown)]
 
 
+class Explained(NamedTuple):
+    batch: Batch
+    asking: int  # the row that predicts the target's first token, or else the last
+
+
 class Kind(ABC):
     name: ClassVar[str]
     command: ClassVar[str] = "generate"  # that puts such a model to use
     refusals: ClassVar[dict[Use, str]]  # each follows the model's name
+    data: str  # what it learns from, in words
     corpus: Literal["text", "lines", "pairs"] = "pairs"  # how files are read for it
     searches: ClassVar[bool] = False  # its answer is found by beam search, sentence by sentence
 
@@ -77,14 +84,10 @@ class Kind(ABC):
         self.prompt_tokenizer = tokenizer  # but a translator's sources may have their own
         self.opening = [tokenizer.start] if tokenizer.opens else []
         self.frame = Frame(self.opening, [])
+        self.labels: dict[str, int] = {}  # if the answer is one of a few tokens: names and ids
 
     def refusal(self, use: Use) -> str | None:
         return self.refusals.get(use)
-
-    @property
-    @abstractmethod
-    def data(self) -> str:
-        """What such a model learns from, in words."""
 
     def encode(self, text: str) -> list[int]:
         """The ids of a text on the decoder's side, as it is typed."""
@@ -108,9 +111,10 @@ class Kind(ABC):
     def batch(self, prompts: Sequence[Prompt], targets: Sequence[str] | None) -> Batch:
         """With targets, only those are scored."""
 
-    @abstractmethod
-    def to_explain(self, text: str, target: str | None, ids: list[int] | None) -> tuple[Batch, int]:
-        """One example, and the row that predicts its answer. `ids` replace the decoder's."""
+    def to_explain(self, prompt: Prompt, target: str | None, ids: list[int] | None) -> Explained:
+        """One example. `ids` are the decoder's exact tokens, for a kind that can take any."""
+        batch = self.batch([prompt], [target or ""])
+        return Explained(batch, int((batch.labels != IGNORED).argmax()))
 
     def packed(self, ids: list[int]) -> Tokens:
         if not 0 < len(ids) <= self.context:
@@ -126,11 +130,6 @@ class Kind(ABC):
             if example.source is not None:
                 self.packed(example.source)
         return batch_at(*packed_examples(examples))
-
-    @property
-    def labels(self) -> dict[str, int]:
-        """If the answer is one of a few tokens: their names and ids."""
-        return {}
 
     def among_answers(self, logits: Array) -> Array:
         """The logits, with −∞ for each token that cannot be part of an answer."""
@@ -166,10 +165,7 @@ class TextKind(Kind):
         super().__init__(tokenizer, context)
         self.closing = tokenizer.closing if tokenizer.lines else []
         self.corpus = "lines" if tokenizer.lines else "text"
-
-    @property
-    def data(self) -> str:
-        return "one example a line" if self.tokenizer.lines else "running text"
+        self.data = "one example a line" if tokenizer.lines else "running text"
 
     def start(self, prompt: Prompt) -> Start:
         text = plain_text(prompt)
@@ -212,16 +208,15 @@ class TextKind(Kind):
         wanted: Sequence[str | None] = targets or [None for _ in prompts]
         return self.batch_of(list(map(self.example, prompts, wanted)))
 
-    def to_explain(self, text: str, target: str | None, ids: list[int] | None) -> tuple[Batch, int]:
+    def to_explain(self, prompt: Prompt, target: str | None, ids: list[int] | None) -> Explained:
         """Each token's label is the next one. Only a whole example has a label for its last."""
-        before, asking = self.encode(text), None
-        if target:
-            before = self.start(text).ids
-            ids, asking = ids or before + self.targets(text, [target])[0], len(before) - 1
-        ids = ids or before or self.start("").ids
-        closing = self.closing if target is not None else []
-        last = len(ids) - 1
-        return _shifted(self.packed(ids), closing), last if asking is None else min(asking, last)
+        before, after = self.read(prompt), []
+        if target or not (before or ids):
+            before, (after,) = self.start(prompt).ids, self.targets(prompt, [target or ""])
+        inputs = self.packed(ids or before + after)
+        last = len(inputs.ids) - 1
+        asking = min(len(before) - 1, last) if target else last
+        return Explained(_shifted(inputs, [] if target is None else self.closing), asking)
 
 
 class ChatKind(TextKind):
@@ -248,6 +243,11 @@ class ChatKind(TextKind):
             raise ByhandError("The conversation has no reply to score. Add one, or give targets.")
         return self.conversation(marked)
 
+    def to_explain(self, prompt: Prompt, target: str | None, ids: list[int] | None) -> Explained:
+        if isinstance(prompt, str) or target is None:
+            return super().to_explain(prompt, target, ids)
+        return Kind.to_explain(self, prompt, target, ids)  # only the reply is scored
+
     def replies(self, messages: Messages, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each reply and of its end token, as training would spell them."""
         chat, before, found = Chat(self.tokenizer), self.start(messages).ids, []
@@ -263,10 +263,8 @@ class ChatKind(TextKind):
     def conversation(self, marked: str, unknown: Unknown = None) -> Example:
         """From `Chat.marked`. The model reads all of it, and learns only the replies."""
         tokenizer, parts = self.tokenizer, parts_of(marked, self.tokenizer)
-        missing = Counter[str]() if unknown is None else unknown
-        rows = tokenizer.vocabulary.encode_parts(parts, missing)
-        if unknown is None and missing:
-            raise ByhandError(tokenizer.describe(missing))
+        with _counting(tokenizer, unknown) as missing:
+            rows = tokenizer.vocabulary.encode_parts(parts, missing)
         ids = [id if part % 2 else ~id for part, row in enumerate(rows) for id in row]
         return Example(ids if parts[0] else [~tokenizer.start, *ids])
 
@@ -304,10 +302,6 @@ class AnswerKind(Kind):
             self.examples(list(zip(map(plain_text, prompts), targets, strict=True)))
         )
 
-    def to_explain(self, text: str, target: str | None, ids: list[int] | None) -> tuple[Batch, int]:
-        batch = self.batch([text], [target or ""])
-        return batch, int((batch.labels != IGNORED).argmax())
-
 
 class TranslatorKind(AnswerKind):
     """The encoder reads the prompt, and the decoder begins with the start token."""
@@ -340,10 +334,10 @@ class TranslatorKind(AnswerKind):
         sources = self.frame.applied(self.prompt_tokenizer, prompts, unknown)
         return [Start(self.opening, ids) for ids in sources]
 
-    def to_explain(self, text: str, target: str | None, ids: list[int] | None) -> tuple[Batch, int]:
-        source = self.packed(self.start(text).prompt)
+    def to_explain(self, prompt: Prompt, target: str | None, ids: list[int] | None) -> Explained:
+        source = self.packed(self.start(prompt).prompt)
         inputs = self.packed(ids or self.encode(target or ""))
-        return _shifted(inputs, self.tokenizer.closing, source), 0
+        return Explained(_shifted(inputs, self.tokenizer.closing, source), 0)
 
 
 class TaskKind(AnswerKind):
@@ -354,25 +348,20 @@ class TaskKind(AnswerKind):
 
     def __init__(self, tokenizer: Tokenizer, context: int, task: Task, has_encoder: bool) -> None:
         super().__init__(tokenizer, context)
-        self.task, self.has_encoder = task, has_encoder
+        self.task, self.has_encoder, self.data = task, has_encoder, f"the task {task.name}"
 
     def refusal(self, use: Use) -> str | None:
         if use == "translate" and not self.has_encoder:
             return NO_TRANSLATOR
         return super().refusal(use)
 
-    @property
-    def data(self) -> str:
-        return f"the task {self.task.name}"
-
     def read(self, prompt: Prompt) -> list[int]:
         return super().read(prompt) if self.has_encoder else self.start(prompt).ids
 
     def starts(self, prompts: Sequence[str], unknown: Unknown = None) -> list[Start]:
-        tokenizer, missing = self.tokenizer, Counter[str]() if unknown is None else unknown
-        rows = tokenizer.encode_all([self.task.spell(clean(text)) for text in prompts], missing)
-        if unknown is None and missing:  # a task's tokenizer cannot be changed, so no advice
-            raise ByhandError(tokenizer.describe(missing))
+        tokenizer, spelt = self.tokenizer, [self.task.spell(clean(text)) for text in prompts]
+        with _counting(tokenizer, unknown) as missing:
+            rows = tokenizer.encode_all(spelt, missing)
         if self.has_encoder:
             return [Start([tokenizer.start], ids + tokenizer.closing) for ids in rows]
         return [Start([tokenizer.start, *ids]) for ids in rows]
@@ -405,14 +394,7 @@ class ClassifierKind(AnswerKind):
         # A pretrained model has learned to forget the text at its end token, so it gets a hashtag.
         closing = tokenizer.encode(" #") if tokenizer.pretrained else [tokenizer.end]
         self.frame = Frame(self.opening, closing, one_line=True, space=tokenizer.kind == "bpe")
-
-    @property
-    def data(self) -> str:
-        return f"{len(self.labels):,} labels"
-
-    @property
-    def labels(self) -> dict[str, int]:
-        return self.tokenizer.labels
+        self.labels, self.data = tokenizer.labels, f"{len(tokenizer.labels):,} labels"
 
     def encode(self, text: str) -> list[int]:
         return self.starts([text])[0].ids
@@ -471,13 +453,13 @@ class EncoderKind(Kind):
         labels = [self.targets(a, [b])[0] for a, b in zip(prompts, targets, strict=True)]
         return Batch(Tokens.pack(inputs), np.concatenate(labels))
 
-    def to_explain(self, text: str, target: str | None, ids: list[int] | None) -> tuple[Batch, int]:
+    def to_explain(self, prompt: Prompt, target: str | None, ids: list[int] | None) -> Explained:
         if target is None:  # it sees the next token, so only a target can be its labels
-            inputs = self.packed(ids or self.encode(text))
+            inputs = self.packed(ids or self.read(prompt))
             batch = Batch(inputs, np.full(len(inputs.ids), IGNORED))
         else:
-            batch = self.batch([text], [target])
-        return batch, len(batch.labels) - 1
+            batch = self.batch([prompt], [target])
+        return Explained(batch, len(batch.labels) - 1)
 
 
 def kind_of(
@@ -522,6 +504,15 @@ def _encode(tokenizer: Tokenizer, texts: Sequence[str], unknown: Unknown) -> lis
     if unknown is None:
         return [tokenizer.encode(text) for text in texts]
     return tokenizer.encode_all(texts, unknown)
+
+
+@contextmanager
+def _counting(tokenizer: Tokenizer, unknown: Unknown) -> Iterator[Counter[str]]:
+    """A counter for what the vocabulary lacks: `unknown`, or else one that must stay empty."""
+    missing = Counter[str]() if unknown is None else unknown
+    yield missing
+    if unknown is None and missing:
+        raise ByhandError(tokenizer.describe(missing))
 
 
 def _shifted(inputs: Tokens, closing: list[int], source: Tokens | None = None) -> Batch:

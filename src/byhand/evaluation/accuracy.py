@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from byhand.data.datasets.base import Results
+from byhand.data.datasets.results import Accuracy, Mistake, Results
 from byhand.data.tasks.examples import Pair
 from byhand.data.tasks.rules import Task
 
@@ -18,7 +18,7 @@ def exact_match(pairs: Sequence[Pair], answers: Sequence[str]) -> float:
 def breakdown(task: Task, pairs: Sequence[Pair], answers: Sequence[str]) -> Results:
     """The accuracy by each facet of the prompts, such as their carries, and some mistakes."""
     groups: dict[str, dict[int, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    wrong = []
+    wrong: list[Mistake] = []
     for (prompt, right), answer in zip(pairs, answers, strict=True):
         for facet, value in task.facets(prompt).items():
             groups[facet][value].append(answer == right)
@@ -27,9 +27,9 @@ def breakdown(task: Task, pairs: Sequence[Pair], answers: Sequence[str]) -> Resu
     return {"by": {facet: _merged(x) for facet, x in groups.items()}, "mistakes": wrong[:MISTAKES]}
 
 
-def _merged(by_value: dict[int, list[bool]]) -> dict[str, dict[str, float]]:
+def _merged(by_value: dict[int, list[bool]]) -> dict[str, Accuracy]:
     """Neighbouring values share a row, if there are many."""
-    values, rows = sorted(by_value), {}
+    values, rows = sorted(by_value), dict[str, Accuracy]()
     size = -(-len(values) // MAX_GROUPS)
     for first in range(0, len(values), size):
         some = values[first : first + size]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from byhand.data.datasets.results import Results
 from byhand.data.sentences import HAN, HANGUL, KANA, SOUTHEAST_ASIAN
 from byhand.errors import ByhandError
 
@@ -23,13 +24,15 @@ class TranslationMetrics:
         bleu = BLEU(lowercase, force=True, tokenize=tokenize, references=[references])
         # If no reference has a 4-gram, plain BLEU is 0 even for perfect translations.
         bleu.effective_order = all(len(bleu.tokenizer(text).split()) < 4 for text in references)
-        self.metrics = {"bleu": bleu, "chrf": CHRF(lowercase=lowercase, references=[references])}
+        self.bleu, self.chrf = bleu, CHRF(lowercase=lowercase, references=[references])
 
-    def scores(self, translations: Sequence[str]) -> dict[str, float]:
-        return {name: x.corpus_score(translations, None).score for name, x in self.metrics.items()}
-
-    def signatures(self) -> dict[str, str]:
-        return {f"{name}_signature": str(x.get_signature()) for name, x in self.metrics.items()}
+    def scores(self, translations: Sequence[str]) -> Results:
+        return {
+            "bleu": self.bleu.corpus_score(translations, None).score,
+            "chrf": self.chrf.corpus_score(translations, None).score,
+            "bleu_signature": str(self.bleu.get_signature()),
+            "chrf_signature": str(self.chrf.get_signature()),
+        }
 
 
 def tokenizer_for(references: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.data.datasets.base import Results
+from byhand.data.datasets.results import Results
 
 
 def confusion(labels: Sequence[str], log_probs: Array, right: Sequence[str]) -> Results:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from byhand.data.chat import Messages
-from byhand.data.datasets.base import EvaluationSet, Results
+from byhand.data.datasets.base import EvaluationSet
+from byhand.data.datasets.results import Results
 from byhand.data.kinds import TaskKind
 from byhand.data.tasks.examples import Pair
 from byhand.errors import ByhandError, Notify
@@ -76,13 +77,15 @@ class ModelEvaluator:
         if self.kind.labels:
             rows = ids_to_classify(self.model, prompts, self.notify)
             return confusion(list(self.kind.labels), log_probabilities(self.model, rows), right)
+        found = self.answers(prompts)
+        results: Results = {"accuracy": accuracy.exact_match(pairs, found)}
         if isinstance(self.kind, TaskKind):
-            found = self.answers(prompts)
-            facets = accuracy.breakdown(self.kind.task, pairs, found) if by_facet else {}
-            return {"accuracy": accuracy.exact_match(pairs, found), "examples": len(pairs)} | facets
+            results["examples"] = len(pairs)
+            if by_facet:
+                results |= accuracy.breakdown(self.kind.task, pairs, found)
+            return results
         if right not in self.scorers:
             lowercase = bool(self.options.lowercase)
             self.scorers[right] = TranslationMetrics(right, self.options.tokenize, lowercase)
-        scorer, found = self.scorers[right], self.answers(prompts)
-        counts = {"accuracy": accuracy.exact_match(pairs, found), "sentences": len(pairs)}
-        return {**scorer.scores(found), **scorer.signatures(), **counts, "beam": self.search.beam}
+        results |= {"sentences": len(pairs), "beam": self.search.beam}
+        return self.scorers[right].scores(found) | results

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from byhand.arrays import Batch
-from byhand.data.datasets.base import EvaluationSet, Results
+from byhand.data.datasets.base import EvaluationSet
+from byhand.data.datasets.results import Results
 from byhand.engines.ops import Ops
 from byhand.errors import ByhandError, Notify
 from byhand.generation.predictor import Predictor

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from typing import TypedDict
 
 from byhand.arrays import Weights
-from byhand.data.datasets.base import Results
+from byhand.data.datasets.results import Accuracy, Results
 from byhand.data.datasets.task import verdict
 from byhand.options import TrainOptions
 from byhand.settings import as_flags
@@ -210,7 +210,7 @@ def _classification(result: Results) -> str:
         head.append(("not the model's", ", ".join(result["unknown_labels"][:MATRIX_LABELS])))
 
     def scores_of(n: int) -> list[str]:
-        return [f"{result[score][n]:.1%}" for score in ("recall", "precision")]
+        return [f"{result['recall'][n]:.1%}", f"{result['precision'][n]:.1%}"]
 
     if len(names) <= MATRIX_LABELS:
         rows = [["label ↓  answer →", *(x[:12] for x in names), "recall", "precision"]]
@@ -228,7 +228,7 @@ def _classification(result: Results) -> str:
 
 
 def _accuracies(result: Results) -> str:
-    def row(label: str, group: Results) -> tuple[str, str, str]:
+    def row(label: str, group: Results | Accuracy) -> tuple[str, str, str]:
         return label, f"{group['accuracy']:.1%}", f"{group['examples']:,}"
 
     rows = [("", "right", "examples")]

@@ -6,10 +6,11 @@ from dataclasses import replace
 from byhand.data import kinds
 from byhand.data.conventions import USUAL, Conventions
 from byhand.data.corpus import Kind
-from byhand.data.datasets.base import Dataset, Evaluator, Results, SizedDataset
+from byhand.data.datasets.base import Dataset, Evaluator, SizedDataset
 from byhand.data.datasets.chat import ChatDataset
 from byhand.data.datasets.labels import LabelsDataset
 from byhand.data.datasets.pairs import PairsDataset
+from byhand.data.datasets.results import Results
 from byhand.data.datasets.task import TaskDataset
 from byhand.data.datasets.text import LinesDataset, TextDataset
 from byhand.data.reading import ReadOptions, is_multi30k, read_corpus

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
+from typing import ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from byhand.arrays import Array, Batch
 from byhand.data.chat import Messages
+from byhand.data.datasets.results import Results
 from byhand.data.kinds import Kind
 from byhand.data.streams import Stream
 from byhand.data.tasks.examples import Pair
@@ -18,7 +19,6 @@ from byhand.data.tokenizer import Tokenizer
 from byhand.errors import Notify
 from byhand.options import TrainOptions
 
-Results: TypeAlias = dict[str, Any]  # what `eval --json` prints
 Metrics: TypeAlias = dict[str, float]
 
 

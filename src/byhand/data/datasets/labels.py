@@ -10,7 +10,8 @@ import numpy as np
 from byhand.arrays import Array
 from byhand.data.batches import BOUNDARY, bounds_in, run_of
 from byhand.data.corpus import END, pairs_in
-from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, Metrics, Results
+from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, Metrics
+from byhand.data.datasets.results import Results
 from byhand.data.datasets.text import PREVIEW_EXAMPLES, LinesDataset
 from byhand.data.kinds import ClassifierKind
 from byhand.data.labels import with_labels

@@ -10,8 +10,9 @@ import numpy as np
 from byhand.arrays import IGNORED, Array, Batch
 from byhand.data.batches import in_parts
 from byhand.data.corpus import counted, pairs_in
-from byhand.data.datasets.base import Dataset, EvaluationSet, Evaluator, Results, with_answers
+from byhand.data.datasets.base import Dataset, EvaluationSet, Evaluator, with_answers
 from byhand.data.datasets.pairs import PairsDataset
+from byhand.data.datasets.results import Results
 from byhand.data.datasets.text import examples_in
 from byhand.data.examples import Examples
 from byhand.data.kinds import EncoderKind, Kind
@@ -75,8 +76,10 @@ class ExamplesDataset(Dataset):
         return [" → ".join(row) for row in self.rows[:10]]
 
     def evaluate(self, model: Evaluator) -> Results:
-        (_, whole), *parts = self.validation_sets(model.context, 0).items()
-        results = model.loss([whole]) | {name: model.loss([part])["loss"] for name, part in parts}
+        whole, *answers = self.validation_sets(model.context, 0).values()
+        results = model.loss([whole])
+        if answers:
+            results["answer_loss"] = model.loss(answers)["loss"]
         if not self.translates:
             return results
         pairs = [(source, target) for source, target in self.validation or self.rows]

@@ -9,14 +9,8 @@ import numpy as np
 from byhand.arrays import Array
 from byhand.data.batches import bounds_in, lengths_of, run_of, scoring_batches
 from byhand.data.corpus import BETWEEN, END, pairs_in
-from byhand.data.datasets.base import (
-    EvaluationSet,
-    Evaluator,
-    Heuristics,
-    Metrics,
-    Results,
-    with_answers,
-)
+from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, Metrics, with_answers
+from byhand.data.datasets.results import Results
 from byhand.data.datasets.text import PREVIEW_EXAMPLES, LinesDataset
 from byhand.data.kinds import TranslatorKind
 from byhand.data.sentences import are_sentences

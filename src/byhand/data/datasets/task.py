@@ -9,14 +9,8 @@ from byhand.arrays import Array, Batch
 from byhand.data import vocabulary
 from byhand.data.batches import batch_at, count_labels, lengths_of, packed_examples, scoring_batches
 from byhand.data.corpus import pairs_in
-from byhand.data.datasets.base import (
-    EvaluationSet,
-    Evaluator,
-    Heuristics,
-    Metrics,
-    Results,
-    SizedDataset,
-)
+from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, Metrics, SizedDataset
+from byhand.data.datasets.results import Results
 from byhand.data.kinds import UNLIMITED, TaskKind
 from byhand.data.reading import ReadOptions, read_corpus
 from byhand.data.streams import ShuffledStream, Stream
@@ -177,7 +171,11 @@ class TaskDataset(SizedDataset):
             "verdict": verdict(seen["accuracy"], results["accuracy"]),
         }
         if longer := examples.longer_ones(self.task):
-            results["longer"] = {self.task.size_flag: self.task.size + 1, **model.metrics(longer)}
+            size = self.task.size + 1
+            named: Results = (
+                {"digits": size} if self.task.size_flag == "digits" else {"length": size}
+            )
+            results["longer"] = named | model.metrics(longer)
         encoded = self.encoded(self.test, model.kind.tokenizer)
         return results | model.loss([encoded.evaluation_set()])
 

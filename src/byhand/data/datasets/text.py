@@ -13,14 +13,8 @@ from byhand.arrays import Array
 from byhand.data import streams, vocabulary
 from byhand.data.batches import BOUNDARY, count_labels, lengths_of, run_of, scoring_batches, windows
 from byhand.data.corpus import END, spread_over
-from byhand.data.datasets.base import (
-    EvaluationSet,
-    Evaluator,
-    Heuristics,
-    Results,
-    SizedDataset,
-    rounded,
-)
+from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, SizedDataset, rounded
+from byhand.data.datasets.results import Results
 from byhand.data.kinds import TextKind
 from byhand.data.split import Split
 from byhand.data.streams import Shards, ShardStream, Stream
