@@ -174,3 +174,20 @@ def test_no_dot_product_is_longer_than_blas_can_count(monkeypatch):
 def test_a_full_gpu_gives_a_message(error):
     with pytest.raises(byhand.ByhandError, match="GPU ran out of memory"), system_errors_named():
         raise error
+
+
+@pytest.mark.parametrize("engine", ["plain", "fast", "torch"])
+def test_assigning_to_a_weight_changes_what_the_model_computes(trained, engine):
+    model = byhand.load(trained, engine)
+    batch = model.batch(["The cook finds the map"])
+    before, gradients = model.gradients(batch)
+    for name in gradients:
+        model.weights[name] -= 1e-3 * gradients[name]
+    fall = 1e-3 * float(gradients.flat @ gradients.flat)
+    assert before - model.loss(batch) == pytest.approx(fall, rel=0.2)
+    model.weights["embedding.weight"] = 0
+    assert model.loss(batch) == pytest.approx(np.log(model.config.vocabulary))
+    with pytest.raises(byhand.ByhandError, match="its new value is"):
+        model.weights["embedding.weight"] = np.zeros(3)
+    with pytest.raises(byhand.ByhandError, match="int8"):
+        byhand.load(trained, precision="int8").weights["embedding.weight"] = 0

@@ -11,6 +11,7 @@ from byhand.arrays import Sequences, Tokens, Weights
 from byhand.engines.pytorch.ops import TorchOps, unwrap
 from byhand.errors import ByhandError
 from byhand.model.transformer import Transformer
+from byhand.own_code import OwnCode
 
 Ids = Tensor | Sequence[int] | Sequence[Tensor | Sequence[int]]
 
@@ -27,6 +28,7 @@ class TorchTransformer(nn.Module):
             raise ByhandError("The model has no output layer, so it gives no logits.")
         super().__init__()
         self.transformer, self.names = transformer, list(weights)
+        self.has_own_code = not OwnCode(transformer).allows_replay
         self.training_step = weights.step  # what a block of the user's reads as ops.training_step
         self.auxiliary_loss: Tensor | float = 0.0  # from such a block, in the last forward pass
         weights.widen()  # so that they can take the trained copy back without rounding it
@@ -67,4 +69,6 @@ class TorchTransformer(nn.Module):
         if (longest := max(map(len, rows))) > (context := self.transformer.config.context):
             raise ByhandError(f"The model reads 1 to {context} tokens at once, not {longest:,}.")
         joined: Any = torch.cat(rows)
+        if self.has_own_code:  # which reads `ops.ids` in NumPy
+            joined = joined.numpy(force=True)
         return Tokens(joined, Sequences([len(row) for row in rows])), single
