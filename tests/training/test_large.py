@@ -5,11 +5,13 @@ import time
 import numpy as np
 import pytest
 from cases import random_batch, random_case
+from oracle import Oracle
 
 import byhand
 from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
 from byhand.engines.plain.updates import AdamStep
+from byhand.engines.pytorch import Torch
 from byhand.runtime.hardware import has_bfloat16
 from byhand.runtime.thread_pool import ThreadPool
 from byhand.training import gradient_sum
@@ -34,30 +36,44 @@ def trained(seed, engine, threads, parts=5):
     with ThreadPool(threads) as pool:
         trainer = Trainer(model, weights, config, engine, pool)
         losses = [trainer.step(batches, step, 0.0) for step in range(3)]  # the third is a replay
-        assert len(trainer.gradients) == (1 if engine is Fast else threads)
-        return losses, trainer.gradients[0].flat
+        assert len(trainer.sum.subtotals) == 1
+        return losses, trainer.sum.total.in_numpy().flat
 
 
+def autograd(seed, parts=5):
+    """The mean loss of the parts, and the gradient of their summed loss."""
+    model, weights, _ = random_case(seed)
+    oracle, total = Oracle(model.config, weights), weights.zeros()
+    batches = [random_batch(model.config, n) for n in range(parts)]
+    loss = sum(oracle.loss(batch) * batch.scored for batch in batches)
+    loss.backward()
+    for name, parameter in oracle.p.items():
+        total[name] = parameter.grad.numpy()
+    return loss.item() / sum(batch.scored for batch in batches), total.flat
+
+
+@pytest.mark.parametrize("engine", [Plain, Fast, Torch])
 @pytest.mark.parametrize("seed", range(4))
-def test_threads_share_one_gradient_and_their_speed_changes_no_bit(seed, monkeypatch):
-    (wanted, expected), (_, alone) = trained(seed, Plain, 1), trained(seed, Fast, 1)
-    add = gradient_sum.GradientSum.add
+def test_threads_share_one_gradient_and_their_speed_changes_no_bit(seed, engine, monkeypatch):
+    (wanted, expected), (_, alone) = autograd(seed), trained(seed, engine, 1)
+    add, threads = gradient_sum.Subtotal.add, 1 if engine is Torch else 3
 
-    def slow_first(self, part, *rest):
-        time.sleep(2e-4 * (part == 0))
-        add(self, part, *rest)
+    def slow_first(self, turn, *rest):
+        time.sleep(2e-4 * (turn == 0))
+        add(self, turn, *rest)
 
-    monkeypatch.setattr(gradient_sum.GradientSum, "add", slow_first)
-    losses, shared = trained(seed, Fast, 3)
-    assert losses == pytest.approx(wanted, rel=1e-4) and (shared == alone).all()
+    monkeypatch.setattr(gradient_sum.Subtotal, "add", slow_first)
+    losses, shared = trained(seed, engine, threads)
+    assert losses == pytest.approx([wanted] * 3, rel=1e-4) and (shared == alone).all()
     assert np.linalg.norm(shared - expected) < 1e-3 * np.linalg.norm(expected)
-    assert (trained(seed, Fast, 3, parts=1)[1] == trained(seed, Fast, 1, parts=1)[1]).all()
+    few, one = (trained(seed, engine, count, parts=1)[1] for count in (threads, 1))
+    assert (few == one).all()
 
 
 def test_an_error_in_one_thread_leaves_no_other_waiting(monkeypatch):
-    add = gradient_sum.GradientSum.add
+    add = gradient_sum.Subtotal.add
     monkeypatch.setattr(
-        gradient_sum.GradientSum, "add", lambda self, part, *x: add(self, part or 1 / 0, *x)
+        gradient_sum.Subtotal, "add", lambda self, turn, *x: add(self, turn or 1 / 0, *x)
     )
     with pytest.raises(ZeroDivisionError):
         trained(0, Fast, 3)

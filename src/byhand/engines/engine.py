@@ -57,11 +57,20 @@ class Engine(Ops):
         """The weights, in the memory that this engine computes in."""
         return weights
 
+    def release_memory(self) -> None:
+        """Give back any memory that is kept from one pass for the next."""
+
     @abstractmethod
     def differentiate(
-        self, loss: Loss, batch: Batch, into: Weights, dropout: DropoutState, replay: bool = False
+        self,
+        loss: Loss,
+        batch: Batch,
+        into: Weights | Receiver,
+        dropout: DropoutState,
+        replay: bool = False,
     ) -> float:
         """A forward and a backward pass. Returns the loss, and writes its gradient `into`.
 
+        A receiver is handed each trainable parameter's gradient, and may read it until it returns.
         `replay` promises that the loss does the same ops for every batch of one shape.
         """

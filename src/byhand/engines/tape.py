@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from byhand.arrays import Array, Batch, Parameter, Weights
-from byhand.engines.engine import DropoutState, Engine, Loss
+from byhand.engines.engine import DropoutState, Engine, Loss, Receiver
 from byhand.engines.hooks import Hooks
 from byhand.engines.ops import Operand, Tensor, unknown_parameter
 from byhand.errors import ByhandError, suggestion, users_line
@@ -152,6 +152,9 @@ class Tape(Engine):
         self.grads: dict[str, Array] = {}
         self.trainable: set[str] = set()  # parameters, and the ops' outputs that depend on them
         self.constants: set[str] = set()
+        # The parameters whose gradients have yet to be delivered, and where each goes, if known.
+        self.into: dict[str, Array | None] = {}
+        self.receiver: Receiver | None = None
         self.dropout_rate = 0.0
         self.seeds = np.zeros((2, 2), np.uint32)  # for each stack: the seed, and the rows before
 
@@ -195,10 +198,16 @@ class Tape(Engine):
         """The gradient of the loss with respect to each parameter that it depends on."""
         assert self.learning, "call start() before the forward pass"
         self.result, self.grads = loss, {loss.name: np.ones((1, 1), self.dtype)}
+        first_uses = {name: op for op in reversed(self.ops.values()) for name in op.inputs}
         while self.ops:
             name, op = self.ops.popitem()  # the latest first
             if name in self.grads:
                 self.pass_back(op, self.grads.pop(name))
+            for name in op.inputs:
+                if name in self.into and first_uses[name] is op:
+                    self.deliver(name)
+        for name in list(self.into):  # the pass did not use these
+            self.deliver(name)
         grads = self.grads
         self.finish()
         return grads
@@ -207,6 +216,15 @@ class Tape(Engine):
         """End the pass. Its ops refer back to the tape, so they would keep its memory alive."""
         self.learning, self.training, self.named = False, False, False
         self.ops, self.grads, self.auxiliary = {}, {}, ()
+        self.into, self.receiver = {}, None
+
+    def deliver(self, name: str) -> None:
+        """Hand over a parameter's gradient as soon as it is whole, so that its memory is free."""
+        grad, place = self.grads.pop(name, 0.0), self.into.pop(name)
+        if self.receiver:
+            self.run(self.receiver, name, grad)
+        elif grad is not place:
+            self.run(np.copyto, place, grad)
 
     def pass_back(self, op: Op, grad: Array) -> None:
         """The chain rule: from the gradient of an op's output to those of its inputs."""
@@ -223,17 +241,23 @@ class Tape(Engine):
         self.grads[name] = self.grads[name] + grad if name in self.grads else grad
 
     def differentiate(
-        self, loss: Loss, batch: Batch, into: Weights, dropout: DropoutState, replay: bool = False
+        self,
+        loss: Loss,
+        batch: Batch,
+        into: Weights | Receiver,
+        dropout: DropoutState,
+        replay: bool = False,
     ) -> float:
         self.start(dropout)
+        if isinstance(into, Weights):
+            self.into = dict(into.arrays)
+        else:
+            self.into, self.receiver = {x.name: None for x in self.weights.spans}, into
         try:
             result = loss(self, batch)
-            grads = self.propagate(result)
+            self.propagate(result)
         finally:
             self.finish()
-        for name, array in into.arrays.items():
-            if grads.get(name) is not array:
-                self.run(np.copyto, array, grads.get(name, 0))
         return float(result.value.item())
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> None:

@@ -84,11 +84,12 @@ def _check_memory(
     options: TrainOptions, model: Config, run: RunConfig, sequence_length: int
 ) -> None:
     # The weights, the best weights, two moments, the gradients, and room to add those up.
-    copies: float = 4 + run.replicas * (min(run.accumulate, 2) + 1)
+    copies: float = 4 + 2 * run.replicas
     parameters = size = count_parameters(model)
     if model.lora_rank:  # the frozen ones are in memory already
         parameters -= count_parameters(replace(model, lora_rank=0))
-    if run.shares_gradient(size):  # one gradient, and the best weights are in a file
+    # A large model has one gradient, and its best weights in a file. Autograd makes a second.
+    if run.shares_gradient(size) and run.engine != "torch":
         copies = 3.5 if run.narrows_moments(size) else 4.5
     copies += bool(run.average) + run.induction  # the average, and the prior of weight decay
     per_layer = 12 * model.width + 4 * model.feed_forward

@@ -61,12 +61,13 @@ class RunConfig:
 
     def shares_gradient(self, parameters: int) -> bool:
         """Whether all threads add to one gradient, for a model of so many parameters."""
-        return self.engine == "fast" and parameters > LARGE
+        return parameters > LARGE
 
     def narrows_moments(self, parameters: int) -> bool:
         """Whether Adam's moments are kept in bfloat16, which would lose a change under 1%."""
         suits = self.optimizer != "muon" and max(self.beta1, self.beta2) <= 0.99
-        return suits and self.precision == "bfloat16" and self.shares_gradient(parameters)
+        can = self.engine == "fast" and self.precision == "bfloat16"
+        return suits and can and parameters > LARGE
 
     def clipping(self, norm: float) -> float:
         """The factor that brings a gradient of this norm within the limit."""

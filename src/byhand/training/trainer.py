@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, cast
 
 from byhand.arrays import Batch, Weights, sum_of_squares
 from byhand.engines.engine import DropoutState, Engine
@@ -13,11 +12,8 @@ from byhand.own_code import OwnCode
 from byhand.runtime.process_group import ProcessGroup
 from byhand.runtime.thread_pool import ThreadPool
 from byhand.training.config import RunConfig
-from byhand.training.gradient_sum import Contributor, GradientSum
+from byhand.training.gradient_sum import GradientSum
 from byhand.training.optimizer import Optimizer
-
-if TYPE_CHECKING:
-    from byhand.engines.fast.replay import ReplayingTape
 
 
 class Trainer:
@@ -37,12 +33,7 @@ class Trainer:
         prior = engine.adopt(induction.as_prior(model)) if config.induction else None
         self.optimizer = Optimizer(weights, config, engine, prior)
         self.engines = [engine(weights) for _ in range(pool.count)]
-        self.sum = GradientSum() if config.shares_gradient(weights.size) else None
-        self.contributors = [Contributor(self.sum) for _ in self.engines if self.sum]
-        self.gradients = [weights.zeros() for _ in range(1 if self.sum else pool.count)]
-        self.spares = [
-            weights.zeros() for _ in self.engines if config.accumulate > 1 and not self.sum
-        ]
+        self.sum = GradientSum(weights, pool, config.shares_gradient(weights.size))
         self.loss = partial(model.loss, mean=False, smoothing=config.label_smoothing)
         self.replay = OwnCode(model).allows_replay
         # What is measured and kept is a running average of the weights, or else the weights.
@@ -58,14 +49,12 @@ class Trainer:
         """
         count, group = max(1, sum(part.scored for part in parts)), self.group
         local = self.with_dropout(parts, step)[group.rank :: group.size]
-        if self.sum:
-            self.sum.begin(self.gradients[0])
-            local.sort(key=lambda part: len(part[0].labels))  # so none waits for a longer one
-        job = self.contribute if self.sum and local else self.backpropagate
-        loss = sum(self.pool.run(partial(job, parts=local)))
-        squares = sum(self.pool.run(self.add_up, len(self.weights.flat) * self.pool.count / 2))
+        local.sort(key=lambda part: len(part[0].labels))  # so that none waits for a longer one
+        self.sum.begin()
+        loss = sum(self.pool.run(partial(self.backpropagate, parts=local)))
+        squares = self.sum.finish(len(local), self.engines[0])
         if group.size > 1:
-            group.all_reduce(gradient := self.gradients[0].flat)
+            group.all_reduce(gradient := self.sum.total.flat)
             (loss,), squares = group.totals(loss), sum_of_squares(gradient)
         loss, norm = loss / count, math.sqrt(squares) / count
         if not math.isfinite(loss + norm):
@@ -86,7 +75,7 @@ class Trainer:
 
     def update(self, thread: int, step: int, lr_factor: float, scale: float) -> None:
         engine = self.engines[thread]
-        self.optimizer.update(engine, thread, self.gradients[0], step, lr_factor, scale)
+        self.optimizer.update(engine, thread, self.sum.total, step, lr_factor, scale)
         if self.config.average:
             # average += newest · (latest − average). The share falls, so the span grows.
             newest = 1 / (1 + self.config.average * step)
@@ -95,39 +84,15 @@ class Trainer:
                 engine.descend(average, latest, -newest, 1 - newest)
 
     def backpropagate(self, thread: int, parts: Sequence[tuple[Batch, DropoutState]]) -> float:
-        """The summed loss of one thread's parts. Their gradient is left in that thread's array."""
+        """The summed loss of one thread's parts. Their gradients go to the sum."""
         engine, total = self.engines[thread], 0.0
-        gradient = self.gradients[0 if self.sum else thread]
-        if thread >= len(parts):
-            gradient.flat[:] = 0
-        for turn, (part, dropout) in enumerate(parts[thread :: self.pool.count]):
-            into = self.spares[thread] if turn else gradient
-            total += engine.differentiate(self.loss, part, into, dropout, self.replay)
-            if into is not gradient:
-                gradient.flat += into.flat
-        return total
-
-    def contribute(self, thread: int, parts: Sequence[tuple[Batch, DropoutState]]) -> float:
-        """The same, but their gradient goes to the sum that all threads share."""
-        engine = cast("ReplayingTape", self.engines[thread])
-        into, total = self.contributors[thread], 0.0
         for number in range(thread, len(parts), self.pool.count):
-            (part, dropout), into.part = parts[number], number
+            (part, dropout), into = parts[number], self.sum.destination(number)
             total += engine.differentiate(self.loss, part, into, dropout, self.replay)
         return total
 
     def release_memory(self) -> None:
         """Give back the memory of the gradient and the activations, until the next step."""
-        if self.sum:
-            self.gradients = [self.weights.zeros()]  # new zeros take none until they are written
-            self.sum.begin(self.gradients[0])
-            for engine in {*self.engines, *self.readers}:
-                cast("ReplayingTape", engine).buffers.set_aside()
-
-    def add_up(self, thread: int) -> float:
-        """Sum a stretch of all threads' gradients into the first. Returns its sum of squares."""
-        size, count = len(self.weights.flat), self.pool.count
-        span = slice(size * thread // count, size * (thread + 1) // count)
-        total, *others = (gradient.flat[span] for gradient in self.gradients)
-        squares = [self.engines[thread].add_and_measure(total, other) for other in others]
-        return squares[-1] if squares else sum_of_squares(total)
+        self.sum.release_memory()
+        for engine in {*self.engines, *self.readers}:
+            engine.release_memory()

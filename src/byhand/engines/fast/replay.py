@@ -71,10 +71,7 @@ class ReplayingTape(Tape):
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
         self.buffers = Buffers()
-        self.into: dict[str, Array | None] = {}  # where each parameter's gradient goes, if known
-        self.claimed: set[str] = set()  # those that an op has written there
-        self.receiver: Receiver | None = None
-        self.first_uses: dict[str, Op] = {}  # of each parameter that the receiver has yet to get
+        self.claimed: set[str] = set()  # the parameters whose place in `into` an op has written
         self.calls: list[Call] | None = None  # while a program is being recorded
         self.programs = Programs(TRAINING_PROGRAMS, keys_vary=True)
 
@@ -89,19 +86,9 @@ class ReplayingTape(Tape):
         dropout: DropoutState,
         replay: bool = False,
     ) -> float:
-        """A receiver gets each gradient as soon as it is whole, and its memory is used again."""
-
         def compute() -> Tensor:
             self.claimed = set()
-            if isinstance(into, Weights):
-                self.into, places = dict(into.arrays), into
-            else:
-                self.into = dict.fromkeys(parameter.name for parameter in self.weights.spans)
-                self.receiver, places = into, Weights([])
-            try:
-                Tape.differentiate(self, loss, batch, places, dropout)
-            finally:
-                self.into, self.receiver, self.first_uses = {}, None, {}
+            Tape.differentiate(self, loss, batch, into, dropout)
             return self.result
 
         # Each batch has other rows to leave out of the loss, so a replay could not serve again.
@@ -116,22 +103,8 @@ class ReplayingTape(Tape):
         key = loss, place, dropout.rate, *map(len, arrays)
         return float(self.programs.run(self, key, arrays, compute).value.item())
 
-    def propagate(self, loss: Tensor) -> dict[str, Array]:
-        if self.receiver:
-            self.first_uses = {x: op for op in reversed(self.ops.values()) for x in op.inputs}
-        grads = super().propagate(loss)
-        if self.receiver:
-            for name in self.into:
-                self.run(self.receiver, name, grads.pop(name, 0.0))
-        return grads
-
-    def pass_back(self, op: Op, grad: Array) -> None:
-        super().pass_back(op, grad)
-        if self.receiver:
-            for name in op.inputs:
-                if name in self.into and self.first_uses[name] is op:
-                    del self.into[name]
-                    self.run(self.receiver, name, self.grads.pop(name, 0.0))
+    def release_memory(self) -> None:
+        self.buffers.set_aside()
 
     def from_numpy(self, name: str, array: Array) -> Array:
         self.calls = None  # a replay would not make this array again

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
 import torch
 
 from byhand.arrays import Array, Batch, Sequences, Tokens, Weights
-from byhand.engines.engine import DropoutState, Engine, Loss
+from byhand.engines.engine import DropoutState, Engine, Loss, Receiver
 from byhand.engines.pytorch import updates
 from byhand.engines.pytorch.ops import TorchOps, to_numpy, unwrap
 from byhand.runtime import compiling
@@ -93,7 +93,12 @@ class Torch(TorchOps, Engine):
             return updates.orthogonalise(matrices)
 
     def differentiate(
-        self, loss: Loss, batch: Batch, into: Weights, dropout: DropoutState, replay: bool = False
+        self,
+        loss: Loss,
+        batch: Batch,
+        into: Weights | Receiver,
+        dropout: DropoutState,
+        replay: bool = False,
     ) -> float:
         self.learner.begin_pass()
         self.learner.dropout_rate, self.learner.auxiliary = dropout.rate, ()
@@ -119,12 +124,17 @@ class Torch(TorchOps, Engine):
         finally:
             compiling.seconds += time.monotonic() - began
 
-    def backpropagate(self, forward: Callable[[], torch.Tensor], into: Weights) -> float:
+    def backpropagate(self, forward: Callable[[], torch.Tensor], into: Weights | Receiver) -> float:
         with torch.enable_grad(), self.mixed_precision():
             result = forward()
-        leaves = [self.learner.parameters[x.name] for x in into.spans]  # in the flat array's order
-        grads = torch.autograd.grad(result, leaves, materialize_grads=True)
-        torch.cat([grad.flatten() for grad in grads], out=torch.as_tensor(into.flat))
+        names = [x.name for x in self.weights.spans]  # in the flat array's order
+        leaves = [self.learner.parameters[name] for name in names]
+        grads: Sequence[Any] = torch.autograd.grad(result, leaves, materialize_grads=True)
+        if isinstance(into, Weights):
+            torch.cat([grad.flatten() for grad in grads], out=torch.as_tensor(into.flat))
+        else:
+            for name, grad in zip(names, grads, strict=True):
+                into(name, grad)
         return float(result.item())
 
     def compile(self, loss: Loss, sequences: Sequences) -> Callable[[Batch], torch.Tensor]:
