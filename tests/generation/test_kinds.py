@@ -80,6 +80,20 @@ def test_a_conversation_in_a_batch_is_the_one_that_is_trained_on(assistant, file
     )
 
 
+def test_explain_reads_a_conversation_as_a_batch_does(assistant):
+    batch = assistant.batch([TALK])
+    trace = assistant.explain(QUESTION, "The cook paints.")
+    assert trace["decoder.tokens"].ravel().tolist() == batch.inputs.ids.tolist()
+    assert trace["loss"].item() == pytest.approx(assistant.loss(batch), abs=1e-4)
+    assert assistant.explain(QUESTION)["logits"] == pytest.approx(
+        assistant.logits(QUESTION), abs=1e-4
+    )
+    trace.only("loss").save("talk.xlsx")  # a workbook remembers the conversation
+    marks = assistant.check("talk.xlsx")
+    assert marks.score == marks.out_of > 0
+    trace.save("talk.html")
+
+
 def test_what_a_batch_refuses(assistant, classifier, trained):
     for model, texts, reason in [
         (assistant, [QUESTION], "no reply"),

@@ -240,7 +240,7 @@ class Model(Predictor):
 
     def explain(
         self,
-        text: str | None = None,
+        text: Prompt | None = None,
         target: str | None = None,
         *,
         backward: bool = False,
@@ -250,9 +250,9 @@ class Model(Predictor):
         beam: int = Search.beam,
         replace: Mapping[str, Replacement] | None = None,
     ) -> Trace:
-        """Every number that the model computes for a text.
+        """Every number that the model computes for a text, or for a chat model's conversation.
 
-        `target` is the right translation, or the right continuation. `backward` goes on to the
+        `target` is the right translation, continuation or reply. `backward` goes on to the
         gradients and one update. `seed` replaces the weights by new ones with two decimals.
         With no target, a translator works through its own translation, found with the `beam`.
         `replace` maps step names to numbers, arrays or functions that stand in for their values.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from byhand import builtin
 from byhand.arrays import Batch
-from byhand.data.kinds import AnswerKind, TextKind
+from byhand.data.kinds import AnswerKind, Prompt, TextKind, plain_text
 from byhand.engines.hooks import Hooks, Replacement
 from byhand.engines.plain import Plain
 from byhand.engines.pool import Engines
@@ -57,8 +57,8 @@ def record_of(
     if searches:
         ids, search = _own_translation(model, text, setup.beam)
     elif target is None and isinstance(kind, AnswerKind) and not kind.searches:
-        own_target = not kind.solve(text)
-        target = kind.solve(text) or answer(model, text)
+        right = kind.solve(plain_text(text))
+        own_target, target = not right, right or answer(model, plain_text(text))
     batch, asking = kind.to_explain(text, target, ids and model.tokenizer.checked(ids))
     check_memory(model.config, batch, setup.backward)
     record = Record(name, model.config, replace(setup, target=target), hold(saved.weights), search)
@@ -106,7 +106,7 @@ def check_memory(config: Config, batch: Batch, backward: bool) -> None:
 
 
 def _own_translation(
-    model: Predictor, text: str, beam: int
+    model: Predictor, text: Prompt, beam: int
 ) -> tuple[list[int], list[list[Candidate]]]:
     """The decoder's ids for the best translation, and the beam at each step of the search."""
     model.require("translate")

@@ -182,7 +182,7 @@ def _words(kind: Kind) -> list[str]:
 def _spelling(kind: Kind, record: Record) -> list[str]:
     if not isinstance(kind, TaskKind):
         return []
-    text, target = record.setup.text or "", record.setup.target or ""
+    text, target = str(record.setup.text or ""), record.setup.target or ""
     question, answer = kind.task.spell(text), kind.task.spell_answer(target)
     if (question, answer) == (text, target):
         return []

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from byhand.arrays import Array
+from byhand.data.kinds import Prompt
 from byhand.engines.ops import Scope
 from byhand.explain.lessons.options import ExampleOptions
 from byhand.explain.request import base_name, record_of
@@ -85,5 +86,5 @@ def words(*labels: str) -> Axis:
     return Axis(labels)
 
 
-def quoted(text: str | None, target: str | None) -> list[str]:
+def quoted(text: Prompt | None, target: str | None) -> list[str]:
     return [f"Text: {text!r}", *([] if target is None else [f"Target: {target!r}"])]

@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from byhand.data.chat import Messages
 from byhand.generation.beam import Search
 from byhand.settings import Seed, option
 
 
 @dataclass(frozen=True)
 class Setup:
-    text: str | None = option("The text to work through.")
+    text: str | Messages | None = option("The text, or the conversation, to work through.")
     target: str | None = option("The right translation, or the right continuation.")
     backward: bool = option("Add gradients and an update.", False)
     seed: Seed | None = option("Draw new weights by this seed.")

@@ -101,9 +101,10 @@ def _projections(steps: list[Step], heads: Step) -> list[str]:
 def overview(record: Record, decimals: int) -> Json:
     """What stays the same when a weight is edited."""
     translations = table.translations(record) if record.search else []
+    text = record.setup.text  # of a conversation, the page shows the last message
     return {
         "model": record.model,
-        "text": record.setup.text,
+        "text": text if text is None or isinstance(text, str) else text[-1]["content"],
         "target": record.setup.target,
         "asking": record.asking,
         "readsText": not record.config.given_qkv,
