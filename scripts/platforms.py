@@ -33,7 +33,7 @@ EXTRAS = {
 }
 PACKAGE = f"{ROOT}[{','.join(EXTRAS)}]"
 REQUIREMENTS = [*PROJECT["dependencies"], *(line for lines in EXTRAS.values() for line in lines)]
-TEST_TOOLS = ["hypothesis", "pytest", "pytest-xdist"]
+TEST_TOOLS = ["hypothesis", "openpyxl", "pytest", "pytest-xdist"]
 
 EMULATED_PYTHON = "3.12"
 PYTHONS = ["3.11", "3.12", "3.13"]

@@ -285,8 +285,6 @@ def by_classify(case):
 def by_explain(case):
     if case.precision == "int8":
         return refuses(case.model.explain, "The")
-    if not isinstance(case.prompt, str):
-        return None
     trace = case.model.explain(case.prompt, case.answer, backward=True, lr=0.01)
     stack = "encoder" if case.kind == "encoder" else "decoder"
     assert trace[f"{stack}.tokens"].ravel().tolist()[: len(case.ids)] == case.ids
@@ -305,7 +303,7 @@ def by_explain(case):
 def by_activations(case):
     found = case.model.activations(case.ids, "logits", "*.head0.weights", source=case.source)
     case.same_logits(found.pop("logits"))
-    if case.precision != "int8" and isinstance(case.prompt, str):
+    if case.precision != "int8":
         trace = case.model.explain(case.prompt, case.answer)
         assert list(found) == [name for name in trace if name.endswith(".head0.weights")]
         for name, weights in found.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from blocks import BLOCKS
 from cases import random_model, value_of
 from pages import CONTRAST, cell, check_links, settled
 from playwright.sync_api import expect
@@ -193,6 +194,15 @@ def test_a_page_opens_on_the_question_and_names_what_was_done(opened):
     expect(page.locator(".predicted.right, .chance.right")).to_have_count(0)
     sentences = page.locator(".search li bdi").all_text_contents()
     assert sentences and all(sentences)
+
+
+def test_a_block_that_runs_twice_is_drawn_twice(opened):
+    model = byhand.create(["abc"], layers=1, width=4, heads=1, block=BLOCKS["twice!"])
+    model.weights.flat[:] = np.random.default_rng(0).normal(size=len(model.weights.flat))
+    page = opened(*model.explain("abc").save("a.html"))
+    expect(page.locator(".sublayer .caption")).to_have_count(4)
+    tally = page.evaluate(WITH_SCENE % "scene.tally(2)", [])
+    assert len(tally["votes"]) == 5 and sum(tally["votes"]) == pytest.approx(tally["margin"])
 
 
 def test_a_sublayer_of_ones_own_is_drawn_and_recomputed(opened):

@@ -1,5 +1,7 @@
 """A sentence on what each step does, and why. The maths is not here: it comes from the engine."""
 
+import re
+
 from byhand.arrays import Parameter
 from byhand.engines.tape import Derivative, Op
 
@@ -80,7 +82,8 @@ ROLES = {
 
 def of_step(op: Op, label: str) -> str:
     if not label and op.kind in PURPOSEFUL:
-        word, sublayer = op.name.rpartition(".")[2], op.scope.sublayer
+        word = op.name.rpartition(".")[2]
+        sublayer = re.sub(r"_\d+$", "", op.scope.sublayer)  # one that runs again is numbered
         for key in (f"{sublayer}.{word}", f"{sublayer.removeprefix('cross_')}.{word}", word):
             if key in PURPOSES:
                 return PURPOSES[key]

@@ -60,6 +60,7 @@ def record_forward(recorder: Recorder, model: Transformer, batch: Batch) -> Tens
             recorder.scope, rows = scope, recorder.axes[scope.stack or "decoder"]
             recorder.keep_ids(name, ids[:, None], about, rows, table)
 
+    recorder.layer_names = {layer.name for layer in model.all_layers()}
     if batch.source and model.encoder:
         table = model.encoder.embedding.table.name
         list_ids("encoder.tokens", batch.source.ids, Scope("encoder", None, "input"), table)

@@ -1,7 +1,7 @@
 """The plain engine, with every named result kept as a step."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -35,6 +35,7 @@ class Recorder(Plain):
         self.begin_pass()
         self.held, self.axes, self.replacing = held, axes, replacing or Hooks()
         self.parameters = {parameter.name: parameter for parameter in held}
+        self.layer_names: Container[str] = ()  # of the model
         self.phase: Phase = "forward"
         self.steps: dict[str, Step] = {}
         self.stored: dict[str, Stored] = {}  # parameters, and the outputs of ops
@@ -42,6 +43,15 @@ class Recorder(Plain):
         self.heads: list[list[Step]] = []  # waiting to be listed head by head
 
     # The forward pass
+
+    def unique(self, name: str) -> str:
+        """A layer that a block calls outside any `Residual` has a section of its own too."""
+        name, scope = super().unique(name), self.scope
+        block = f"{scope.stack}.{scope.layer}."
+        if scope.layer is not None and block + scope.sublayer not in self.sublayers:
+            part = name.removeprefix(block).partition(".")[0]
+            self.scope = scope._replace(sublayer=part if block + part in self.layer_names else "")
+        return name
 
     def compute(
         self, kind: str, name: str, inputs: Sequence[Operand], settings: dict[str, Any]
