@@ -1,6 +1,7 @@
 """Activations in one pass over memory. The backward pass computes them again, and stores less."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +11,6 @@ from byhand.engines.fast.jit import Row, helper, kernel
 from byhand.engines.fast.op import PART_CELLS, FastOp
 from byhand.engines.fast.simd import exp
 from byhand.engines.plain.activations import GELU_CUBIC, GELU_SCALE
-
-RELU, SQUARED_RELU, GELU, SILU, EXACT_GELU = range(5)
 
 # Python's own numbers would turn the arithmetic into float64.
 ZERO, ONE, TWO, THREE = np.arange(4, dtype=np.float32)
@@ -25,68 +24,74 @@ P, B1, B2, B3, B4, B5 = np.array(
 )
 
 
-@helper
-def value_and_slope(function: int, x: Any) -> tuple[Any, Any]:
-    if function == RELU:
-        return (ZERO, ZERO) if x <= 0 else (x, ONE)
-    if function == SQUARED_RELU:
-        return (ZERO, ZERO) if x <= 0 else (x * x, TWO * x)
-    if function == EXACT_GELU:  # x · Φ(x)
-        density, t = PEAK * exp(-HALF * x * x), ONE / (ONE + P * abs(x))
-        tail = density * t * (B1 + t * (B2 + t * (B3 + t * (B4 + t * B5))))
-        share = tail if x < 0 else ONE - tail
-        return x * share, share + x * density
-    # Both others are x · σ(u), because ½ (1 + tanh z) = σ(2z).
-    u, u_slope = x, ONE
-    if function == GELU:
-        u, u_slope = x * (LINEAR + CUBIC * x * x), LINEAR + THREE * CUBIC * x * x
-    sigmoid = ONE / (ONE + exp(min(-u, np.float32(60))))
-    return x * sigmoid, sigmoid * (ONE + x * (ONE - sigmoid) * u_slope)
-
-
-@kernel
-def activate(output: Row, x: Row, function: int, part: int, parts: int) -> None:
-    some = slice(len(x) * part // parts, len(x) * (part + 1) // parts)
-    output, x = output[some], x[some]
-    for cell in range(len(x)):
-        output[cell] = value_and_slope(function, x[cell])[0]
-
-
-@kernel
-def activate_backward(grad_x: Row, grad: Row, x: Row, function: int) -> None:
-    for cell in range(len(x)):
-        grad_x[cell] = grad[cell] * value_and_slope(function, x[cell])[1]
-
-
 class Activate(FastOp):
-    function: ClassVar[int]
+    kernels: ClassVar[tuple[Callable[..., None], Callable[..., None]]]  # forward, backward
 
     def forward(self, x: Array) -> Array:
         self.x, output = self.tape.kept(x), self.empty(*x.shape)
-        self.tape.share(activate, x.size // PART_CELLS, output.ravel(), x.ravel(), self.function)
+        self.tape.share(self.kernels[0], x.size // PART_CELLS, output.ravel(), x.ravel())
         return output
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
         x, grad_x = self.tape.widened(self.x), self.empty(*grad.shape)
-        self.run(activate_backward, grad_x.ravel(), grad.ravel(), x.ravel(), self.function)
+        self.run(self.kernels[1], grad_x.ravel(), grad.ravel(), x.ravel())
         return (grad_x,)
 
 
-class Relu(Activate):
-    function = RELU
+def activation(function: Callable[[Any], tuple[Any, Any]]) -> type[Activate]:
+    """The op for a helper that gives the value and the slope at one number."""
+
+    def forward(output: Row, x: Row, part: int, parts: int) -> None:
+        some = slice(len(x) * part // parts, len(x) * (part + 1) // parts)
+        output, x = output[some], x[some]
+        for cell in range(len(x)):
+            output[cell] = function(x[cell])[0]
+
+    def backward(grad_x: Row, grad: Row, x: Row) -> None:
+        for cell in range(len(x)):
+            grad_x[cell] = grad[cell] * function(x[cell])[1]
+
+    name = function.__name__
+    kernels = kernel(forward, f"{name}_forward"), kernel(backward, f"{name}_backward")
+    return type(name, (Activate,), {"kernels": kernels})
 
 
-class SquaredRelu(Activate):
-    function = SQUARED_RELU
+@helper
+def relu(x: Any) -> tuple[Any, Any]:
+    return (ZERO, ZERO) if x <= 0 else (x, ONE)
 
 
-class Gelu(Activate):
-    function = GELU
+@helper
+def squared_relu(x: Any) -> tuple[Any, Any]:
+    return (ZERO, ZERO) if x <= 0 else (x * x, TWO * x)
 
 
-class Silu(Activate):
-    function = SILU
+@helper
+def times_sigmoid(x: Any, u: Any, u_slope: Any) -> tuple[Any, Any]:
+    """x · σ(u)"""
+    sigmoid = ONE / (ONE + exp(min(-u, np.float32(60))))
+    return x * sigmoid, sigmoid * (ONE + x * (ONE - sigmoid) * u_slope)
 
 
-class ExactGelu(Activate):
-    function = EXACT_GELU
+@helper
+def silu(x: Any) -> tuple[Any, Any]:
+    return times_sigmoid(x, x, ONE)
+
+
+@helper
+def gelu(x: Any) -> tuple[Any, Any]:
+    """½ (1 + tanh z) = σ(2z)"""
+    return times_sigmoid(x, x * (LINEAR + CUBIC * x * x), LINEAR + THREE * CUBIC * x * x)
+
+
+@helper
+def exact_gelu(x: Any) -> tuple[Any, Any]:
+    """x · Φ(x)"""
+    density, t = PEAK * exp(-HALF * x * x), ONE / (ONE + P * abs(x))
+    tail = density * t * (B1 + t * (B2 + t * (B3 + t * (B4 + t * B5))))
+    share = tail if x < 0 else ONE - tail
+    return x * share, share + x * density
+
+
+Relu, SquaredRelu, Silu = activation(relu), activation(squared_relu), activation(silu)
+Gelu, ExactGelu = activation(gelu), activation(exact_gelu)

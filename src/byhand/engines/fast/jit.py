@@ -59,7 +59,7 @@ class Version:
     def __init__(self, function: Any, name: str, signature: tuple[Any, ...]) -> None:
         # A copy with a name of its own has a cache file of its own. Processes that compiled
         # different versions at the same time could spoil one that they shared.
-        copy = FunctionType(function.__code__, function.__globals__)
+        copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
         copy.__qualname__ = self.name = name
         self.signature, began = signature, time.monotonic()
         options = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
@@ -104,12 +104,12 @@ class Kernel:
         return self.versions[dtypes]
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, name: str = "") -> Function:
     """Make a `Kernel`, which other kernels may call too. An annotation of `float` means float32."""
     annotations = get_annotations(function, eval_str=True)
-    hints = [hint for name, hint in annotations.items() if name != "return"]
+    hints = [hint for key, hint in annotations.items() if key != "return"]
     choices = [[_SCALARS[x]] if x in _SCALARS else x.__metadata__ for x in hints]
-    made = cast(Function, Kernel(function, function.__name__, choices))
+    made = cast(Function, Kernel(function, name or function.__name__, choices))
     return _callable_from_kernels(made, lambda *_: function)
 
 
@@ -127,7 +127,14 @@ def adapter(function: Any, version: Version, count: int) -> Kernel:
 
 
 def helper(function: Function) -> Function:
-    """Let kernels call a function. It is compiled for the types that they give it."""
+    """Let kernels call a function. It is compiled for the types that they give it.
+
+    It counts no references to arrays, which is slow. So it may neither make nor return one.
+    """
+    return _callable_from_kernels(function, lambda *_: function, _nrt=False)
+
+
+def allocating_helper(function: Function) -> Function:
     return _callable_from_kernels(function, lambda *_: function)
 
 
@@ -136,8 +143,10 @@ def by_type(**functions: Callable[..., Any]) -> Callable[..., Any]:
     return _callable_from_kernels(lambda: None, lambda first, *_: functions[first.dtype.name])
 
 
-def _callable_from_kernels(target: Function, choose: Callable[..., Any]) -> Function:
-    extending.overload(target, jit_options=_OPTIONS, strict=False)(choose)
+def _callable_from_kernels(
+    target: Function, choose: Callable[..., Any], **options: bool
+) -> Function:
+    extending.overload(target, jit_options=_OPTIONS | options, strict=False)(choose)
     return target
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from byhand.engines.fast.jit import Indices, Matrix, Stored, helper
+from byhand.arrays import CACHE_LINE
+from byhand.engines.fast.jit import Indices, Matrix, Stored, allocating_helper, helper
 from byhand.engines.fast.simd import LANES, load, spread, store, transpose_square
 from byhand.engines.fast.tile import (
     TALL_ROWS,
@@ -19,9 +20,13 @@ def padded(size: int) -> int:
     return (size + TILE_COLUMNS - 1) // TILE_COLUMNS * TILE_COLUMNS
 
 
-@helper
+@allocating_helper
 def scratch(rows: int, columns: int) -> Matrix:
-    return np.zeros((padded(rows), padded(columns)), np.float32)
+    """Zeros. They begin at a cache line, since a vector that straddles two costs double."""
+    size = padded(rows) * padded(columns)
+    spare = np.zeros(size + CACHE_LINE // 4, np.float32)
+    start = -np.int64(spare.ctypes.data) % CACHE_LINE // 4
+    return spare[start : start + size].reshape(padded(rows), padded(columns))
 
 
 @helper
