@@ -243,6 +243,17 @@ def test_checkpoints_are_the_model_as_it_was_at_each_step(run):
     assert str(run) not in against.render("json").decode()
 
 
+def test_the_checkpoints_of_an_adapter_are_compared_on_its_built_in_base():
+    Path("a.txt").write_text("hello world\n" * 9)
+    settings = {"lora": 2, "steps": 2, "keep_checkpoints": True, "progress": False}
+    byhand.train("a.txt", from_model="tinyllm", out="m", engine="plain", **settings)
+    first, *later = (f"m/checkpoints/step-{step}" for step in range(3))
+    kept = byhand.load("m").lesson("checkpoints", "hello", step="logits")
+    named = byhand.load(first).lesson("checkpoints", "hello", step="logits", against=later)
+    assert kept["compared.change"].any()
+    assert_allclose(kept["compared.change"], named["compared.change"], atol=1e-7)
+
+
 def test_overwriting_a_run_removes_its_checkpoints_and_nothing_else(refused):
     byhand.train("tinyllm", out="m", steps=2, keep_checkpoints=True, progress=False)
     Path("m/checkpoints/step-1/notes.txt").write_text("mine")

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 
-from byhand import builtin
 from byhand.data.datasets import check_eval_options, evaluate_files
 from byhand.data.datasets.base import Dataset
 from byhand.data.datasets.listed import ExamplesDataset, readable, rows_in
@@ -46,7 +45,7 @@ def evaluate(
         return evaluate_files(evaluator, paths, options, *trained_on, note)
 
     refuse_given(options, [spec.name for spec in fields(FileOptions)], "without DATA")
-    if (examples := builtin.examples_of(saved)).rows:
+    if (examples := saved.examples).rows:
         dataset = ExamplesDataset(saved.kind, examples)
     elif record is None:
         raise ByhandError("The model has no validation set. Name the data to score.")

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from byhand import builtin
 from byhand.api.model import Model, PathLike
 from byhand.api.opening import file_named, open_model
 from byhand.errors import ByhandError
@@ -30,5 +29,5 @@ def new(model: PathLike | Model = "gpt", *, out: PathLike) -> Path:
         write(path, document_from(file), file.saved(notify=note))
     else:
         saved = (model.saved if isinstance(model, Model) else open_model(name, Block)).merged()
-        write(path, document_of(saved, builtin.examples_of(saved), name), saved)
+        write(path, document_of(saved, name), saved)
     return path

@@ -1,12 +1,9 @@
 """From a model's name to the model: a built-in, a file, a folder of either kind, or the Hub's."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from byhand import builtin
 from byhand.arrays import Keep, Parameter, Source, Weights
@@ -18,11 +15,9 @@ from byhand.model.transformer import Block
 from byhand.runtime import memory
 from byhand.store import folder as store
 from byhand.store.model_file import SUFFIXES
+from byhand.store.model_file.reading import ModelFile, read
 from byhand.store.tensors import as_weights
 from byhand.ui.text import note
-
-if TYPE_CHECKING:
-    from byhand.store.model_file.reading import ModelFile
 
 
 def open_int8(name: str, block: type[Block]) -> store.SavedModel:
@@ -87,8 +82,6 @@ def file_named(name: str, templates: bool = False) -> ModelFile | None:
         return None if is_folder else builtin.model_file(name)
     if path.suffix.lower() not in SUFFIXES or os.path.isdir(path):  # noqa: PTH112 (any length)
         return None
-    from byhand.store.model_file.reading import read
-
     return read(path)
 
 

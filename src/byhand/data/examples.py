@@ -9,3 +9,6 @@ class Examples:
     target: str | None = None
     rows: list[list[str]] = field(default_factory=list)  # to train on: [text] or [text, target]
     answer_after: str | None = None  # the token that an answer follows
+
+    def __bool__(self) -> bool:
+        return self != Examples()

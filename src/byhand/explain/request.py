@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from byhand import builtin
 from byhand.arrays import Batch
 from byhand.data.kinds import AnswerKind, Prompt, TextKind, plain_text
 from byhand.engines.hooks import Hooks, Replacement
@@ -85,7 +84,7 @@ def base_name(model: str) -> str:
 
 def _with_example(model: Predictor, setup: Setup) -> Setup:
     """A built-in or a model file supplies its own text, and the target that belongs to it."""
-    example = builtin.examples_of(model.saved)
+    example = model.saved.examples
     if setup.text not in (None, example.text):
         if model.config.given_qkv:
             raise ByhandError(f"{model.name} is given Q, K and V, so it reads no text.")

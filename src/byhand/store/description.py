@@ -29,7 +29,7 @@ class Description:
     block_argument: str | None  # for a block of the user's, what --block takes
     step: int  # the weights' updates so far, which such a block may read
     training: dict[str, Any]  # a `RunRecord`
-    examples: Examples | None
+    examples: Examples
     base: Base | None
 
     @property
@@ -53,7 +53,7 @@ class Description:
         if unknown := values.keys() - {"format_version", *(spec.name for spec in fields(cls))}:
             raise ByhandError(f"There is no setting called {min(unknown)}.")
         architecture = parse(Config, values["architecture"])
-        task, examples = values["task"], values.get("examples")
+        task = values["task"]
         return cls(
             architecture=architecture,
             tokens=parse(Framing, values["tokens"]),
@@ -63,14 +63,16 @@ class Description:
             block_argument=str(values.get("block_argument", "")) or None,
             step=int(values.get("step", 0)),
             training=dict(values["training"]),
-            examples=parse(Examples, examples) if examples else None,
+            examples=parse(Examples, values.get("examples", {})),
             base=parse(Base, values["base"]) if architecture.lora_rank else None,
         )
 
     def to_json(self) -> dict[str, Any]:
         values = {"format_version": FORMAT_VERSION, **asdict(self)}
         values |= {"tokens": self.tokens.to_json(), "generation": given(self.generation)}
-        unused = [key for key in ("generation", "examples", "base") if not values[key]]
+        unused = [key for key in ("generation", "base") if not values[key]]
+        if not self.examples:
+            unused.append("examples")
         if not self.block_argument:
             unused += ["block_argument", "step"]
         return {key: value for key, value in values.items() if key not in unused}

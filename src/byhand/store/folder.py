@@ -51,7 +51,7 @@ class SavedModel:
     generation: GenerationDefaults = field(default_factory=GenerationDefaults)
     block: type[Block] = Block
     builtin: str | None = None  # its name, if it is a built-in
-    examples: Examples | None = None  # if it is a built-in or a model file, or began as one
+    examples: Examples = field(default_factory=Examples)  # of a built-in or a model file
     base: Base | None = None  # the frozen model, if this one has LoRA's adapters
     origin: Path | None = None  # the folder or the file that it was opened from, or trained into
 
@@ -139,17 +139,14 @@ Opener = Callable[[str], SavedModel]  # finds a model by its name
 
 
 def load(
-    folder: Path,
-    block: type[Block] = Block,
-    open_base: Opener | None = None,
-    keep: Keep = tensors.as_weights,
+    folder: Path, block: type[Block], open_base: Opener, keep: Keep = tensors.as_weights
 ) -> SavedModel:
     """`keep` makes the weights from their numbers. An adapter stays beside its base."""
     # A run may save while this reads. Every save changes config.json, so reading it again tells.
     while True:
         before = _parse(folder, CONFIG, bytes)
         try:
-            saved = _load(folder, block, open_base or (lambda name: load(Path(name), block)), keep)
+            saved = _load(folder, block, open_base, keep)
         except ByhandError:
             if _parse(folder, CONFIG, bytes) == before:
                 raise
@@ -205,6 +202,16 @@ def _check_block(description: Description, block: type[Block]) -> None:
         f"itself. If you trust its file, add --block {shlex.quote(argument)}, or in Python, "
         f"block={argument!r} or the class."
     )
+
+
+def load_checkpoint(folder: Path, run: SavedModel) -> SavedModel:
+    """A run's model as it was earlier. An adapter shares the base that is in memory."""
+    weights = run.weights.copy()
+    name, arrays = (ADAPTER, weights.trainable()) if run.base else (WEIGHTS, weights)
+    with blaming(folder, name):
+        atomic.read(folder, name, partial(_read_into, arrays))
+    weights.step = description_of(folder).step
+    return replace(run, weights=weights)
 
 
 def load_resume(folder: Path, into: Mapping[str, Array]) -> None:

@@ -31,16 +31,19 @@ class GenerationDefaults:
         ours["max_tokens"] = theirs.get("max_new_tokens")
         if ours["top_k"] in (0, -1):  # no limit
             ours["top_k"] = None
+        samples = theirs.get("do_sample") or any(ours[name] for name in SAMPLED)
         if theirs.get("do_sample") is False:
             ours |= dict.fromkeys(SAMPLED) | {"temperature": 0}
-        elif ours["temperature"] is None and (
-            theirs.get("do_sample") or any(map(ours.get, SAMPLED))
-        ):
+        elif samples and ours["temperature"] is None:
             ours["temperature"] = 1
         return parse(cls, ours)
 
     def for_transformers(self) -> dict[str, Any]:
-        theirs = {"max_new_tokens" if k == "max_tokens" else k: x for k, x in given(self).items()}
+        theirs = given(self)
+        if "max_tokens" in theirs:
+            theirs["max_new_tokens"] = theirs.pop("max_tokens")
         if self.temperature == 0:
             return {k: x for k, x in theirs.items() if k not in SAMPLED} | {"do_sample": False}
-        return theirs | ({"do_sample": True} if theirs.keys() & SAMPLED else {})
+        if theirs.keys() & SAMPLED:
+            theirs["do_sample"] = True
+        return theirs

@@ -2,14 +2,13 @@
 
 from random import Random
 
-from byhand import builtin
 from byhand.api.model import Model
 from byhand.errors import ByhandError
 
 
 def example_prompts(model: Model, random: Random) -> list[str]:
     """From its own examples, from its task, or from the validation set that it was watched on."""
-    if rows := builtin.examples_of(model.saved).rows:
+    if rows := model.saved.examples.rows:
         # A pair's first side, or a line without its last word.
         prompts = [row[0] if row[1:] else row[0].rsplit(" ", 1)[0] for row in rows]
     elif not (prompts := model.kind.draw(random, 3)) and model.kind.refusal("write"):
@@ -20,7 +19,7 @@ def example_prompts(model: Model, random: Random) -> list[str]:
 
 def default_text(model: Model) -> str | None:
     """None if the model has an example of its own, which `explain` then takes, with its target."""
-    if builtin.examples_of(model.saved).text is not None:
+    if model.saved.examples.text is not None:
         return None
     for text in [*example_prompts(model, Random(1)), "The cat sat on the", "the", "1"]:
         try:

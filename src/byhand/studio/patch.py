@@ -7,7 +7,6 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from byhand import builtin
 from byhand.data.kinds import TextKind
 from byhand.errors import ByhandError
 from byhand.explain.patching.passes import patch, tokens_to_read
@@ -49,7 +48,7 @@ class PatchRequest:
 def example(studio: Studio, request: ModelRequest) -> Example:
     model = studio.models.get(request.model)
     model.require("decode")
-    kind, text = model.kind, builtin.examples_of(model.saved).text
+    kind, text = model.kind, model.saved.examples.text
     if text in EXAMPLES:
         return Example(text, EXAMPLES[text])
     if model.tokenizer.pretrained and isinstance(kind, TextKind):

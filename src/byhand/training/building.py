@@ -124,7 +124,6 @@ def _planned(
 
 
 def _examples_of(model: SavedModel, name: str) -> ExamplesDataset:
-    assert model.examples
     try:
         dataset = ExamplesDataset(model.kind, model.examples)
     except ByhandError as error:

@@ -101,7 +101,7 @@ def reopened_dataset(
     remedy: str,
 ) -> Dataset:
     """A run's data, read again from where it was or where `named` says. It must be the same."""
-    if (examples := builtin.examples_of(saved)).rows:
+    if (examples := saved.examples).rows:
         file = model_file_in(named)
         if named.data and not (file and file.examples.rows == examples.rows):
             raise ByhandError(f"The run began on other examples than {named.data[0]}'s. {remedy}")

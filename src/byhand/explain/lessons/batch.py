@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from byhand import builtin
 from byhand.arrays import IGNORED, Batch, Sequences
 from byhand.data.tokenizer import PAD
 from byhand.errors import ByhandError
@@ -78,7 +77,7 @@ def work_out(notes: Notes, options: BatchOptions) -> Lesson:
 
 def _examples(notes: Notes, options: BatchOptions) -> tuple[list[str], list[str] | None]:
     """By default: the longest and the shortest of the model's own examples."""
-    own = builtin.examples_of(notes.model.saved).rows
+    own = notes.model.saved.examples.rows
     if options.text is None and options.target is None and own:
         shortest = min(own, key=lambda row: len(row[0].split()))
         longest = max(own, key=lambda row: len(row[0].split()))

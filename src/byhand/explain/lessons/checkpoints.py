@@ -90,7 +90,7 @@ def _models(notes: Notes, options: CheckpointsOptions) -> Iterator[Predictor]:
             "another model with --against."
         )
     for folder in folders:  # one at a time, so that only one is in memory
-        yield Predictor(store.load(folder, model.saved.block), model.engines, str(folder))
+        yield Predictor(store.load_checkpoint(folder, model.saved), model.engines, str(folder))
 
 
 def _step(record: Record, name: str, model: Predictor) -> Step:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from byhand import builtin
 from byhand.data.tokenizer import Tokenizer
 from byhand.engines.plain.updates import Stage, unnamed
 from byhand.errors import ByhandError
@@ -41,7 +40,7 @@ def cosines(rows: Any, query: Any, query_length: Any, stage: Stage = unnamed) ->
 def work_out(notes: Notes, options: NearestOptions) -> Lesson:
     text = options.text
     if text is None:  # the second word of the model's own example
-        text = "".join((builtin.examples_of(notes.model.saved).text or "").split()[:2][-1:])
+        text = "".join((notes.model.saved.examples.text or "").split()[:2][-1:])
     terms = _terms(text)
     name, tokenizer = _side(notes, [word for _, word in terms])
     table, labels = notes.model.saved.weights[name], vocabulary_axis(tokenizer).labels

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from byhand import builtin
 from byhand.arrays import Array
 from byhand.engines.plain.softmax import MASKED
 from byhand.explain.lessons.notes import Notes, array_of, quoted, tokens, words
@@ -51,7 +50,7 @@ def work_out(notes: Notes, options: SamplingOptions) -> Lesson:
     model, text = notes.model, options.text
     model.require("decode")
     if text is None:
-        text = builtin.examples_of(model.saved).text
+        text = model.saved.examples.text
     draws: list[Draw] = []
     if model.kind.refusal("write"):
         draws = _draws_of_answer(notes, text, options)

@@ -32,11 +32,11 @@ GIVEN_QKV_KEYS = (
     *("given_qkv", "width", "heads", "kv_heads", "head_size", "value_size"),
     *("causal", "scale_scores"),
 )
-NO_KEYS = ("lora_rank", "vocabulary", "source_vocabulary", "lora_rank")  # of Config's fields
+NO_KEYS = ("lora_rank", "vocabulary", "source_vocabulary")  # of Config's fields
 
 
 @dataclass(frozen=True, kw_only=True)
-class Numbers:
+class WeightSettings:
     """The keys of [model] that concern its weights."""
 
     seed: Seed = 0
@@ -44,7 +44,7 @@ class Numbers:
     precision: Literal["float64", "float32"] = "float64"
 
 
-NUMBERS_KEYS = [spec.name for spec in fields(Numbers)]
+WEIGHT_KEYS = [spec.name for spec in fields(WeightSettings)]
 
 
 def architecture_of(document: Document, name: str) -> tuple[Config, Tokenizer, Tokenizer | None]:
@@ -57,7 +57,7 @@ def architecture_of(document: Document, name: str) -> tuple[Config, Tokenizer, T
         if entry.labels and not any(number(x) is None or x in tokens for x in entry.labels):
             entry.refuse(MISPLACED)
     sizes = {"vocabulary": len(tokenizer), "source_vocabulary": len(source) if source else 0}
-    config = parsed(Config, document["model"], ["about", *NUMBERS_KEYS], settings | sizes, name)
+    config = parsed(Config, document["model"], ["about", *WEIGHT_KEYS], settings | sizes, name)
     _check_design(config, document, name)
     return config, tokenizer, source
 
@@ -66,7 +66,7 @@ def _key(table: Table, *symbols: str) -> str | None:
     """Of the first of these matrices that the file has, under any name."""
     for symbol in symbols:
         for key in table:
-            if weights.symbol_of(key) == symbol or weights.names(symbol, key):
+            if weights.symbol_of(key) == symbol or weights.stands_for(symbol, key):
                 return key
     return None
 
@@ -75,11 +75,16 @@ def _shape(table: Table, *symbols: str) -> tuple[int, ...] | None:
     return table[key].matrix(key).shape if (key := _key(table, *symbols)) else None
 
 
+def _input_shape(table: Table, given_qkv: object) -> tuple[int, ...] | None:
+    """Tokens × width, if the file has the matrices that the model starts from."""
+    return _shape(table, "Q", "K", "V") if given_qkv else _shape(table, "X")
+
+
 def _settings(document: Document, name: str) -> dict[str, object]:
     """The architecture, as far as the file implies it without saying."""
     table, matrices = document["model"], document["weights"]
     known = [spec.name for spec in fields(Config) if spec.name not in NO_KEYS]
-    check_keys(table, ["about", *known, *NUMBERS_KEYS])
+    check_keys(table, ["about", *known, *WEIGHT_KEYS])
     said = {key: entry.setting() for key, entry in table.items() if key != "about"}
     symbols, settings = set(map(weights.symbol_of, matrices)), dict(DEFAULTS)
     if given := said.get("given_qkv", bool(symbols & {"Q", "K", "V"})):
@@ -90,7 +95,8 @@ def _settings(document: Document, name: str) -> dict[str, object]:
         settings["positions"] = "learned"
 
     def count(key: str, otherwise: int) -> int:
-        return value if isinstance(value := said.get(key), int) and value > 0 else otherwise
+        value = said.get(key)  # one that is no count is refused later, in `parsed`
+        return value if isinstance(value, int) and value > 0 else otherwise
 
     heads = count("heads", 1)
     settings["kv_heads"] = heads
@@ -98,7 +104,7 @@ def _settings(document: Document, name: str) -> dict[str, object]:
         table["layers"].refuse(
             "A model has a layer at least. For an encoder alone, set causal = false."
         )
-    if shape := _shape(matrices, "Q", "K", "V") if given else _shape(matrices, "X"):
+    if shape := _input_shape(matrices, given):
         settings["width"] = shape[1]
     elif shape := _shape(matrices, "W_Q", "W_K", "W_V"):
         settings["width"] = shape[0]
@@ -106,8 +112,10 @@ def _settings(document: Document, name: str) -> dict[str, object]:
         raise ByhandError(f"{name}: Give the model's width, the numbers in each token's vector.")
     if not (settings | said).get("output_layer", True):
         kv_heads = count("kv_heads", heads)
-        settings["head_size"] = _share(matrices, heads, "Q") or _share(matrices, kv_heads, "K")
-        settings["value_size"] = _share(matrices, kv_heads, "V")
+        settings["head_size"] = _head_width(matrices, heads, "Q") or _head_width(
+            matrices, kv_heads, "K"
+        )
+        settings["value_size"] = _head_width(matrices, kv_heads, "V")
         if shape := _shape(matrices, "X", "Q"):
             settings["context"] = max(shape[0], CONTEXT)
     if shape := _shape(matrices, "P"):
@@ -115,7 +123,7 @@ def _settings(document: Document, name: str) -> dict[str, object]:
     return settings
 
 
-def _share(table: Table, heads: int, letter: str) -> int:
+def _head_width(table: Table, heads: int, letter: str) -> int:
     """The columns that one head has of Q or W_Q, for instance. 0 if the file has neither."""
     if not (key := _key(table, letter, f"W_{letter}")):
         return 0
@@ -136,7 +144,7 @@ def _tokenizers(
     matrices, given = document["weights"], settings.get("given_qkv")
     if document["vocabulary"]:
         tokenizer = vocabularies.tokenizer_of(document["vocabulary"])
-    elif shape := _shape(matrices, "Q", "K", "V") if given else _shape(matrices, "X"):
+    elif shape := _input_shape(matrices, given):
         tokenizer = numbered("q" if given else "x", shape[0])
     else:
         raise ByhandError(f"{name}: List the model's words, as tokens under vocabulary.")

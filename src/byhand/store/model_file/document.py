@@ -56,8 +56,11 @@ class Entry:
         """A switch, a number or a word. A spreadsheet may hold any of them as text."""
         value = self.single()
         if isinstance(value, str):
-            word = value.strip().lower()
-            value = TRUTH.get(word, word if (found := number(word)) is None else found)
+            value = value.strip().lower()
+            if value in TRUTH:
+                return TRUTH[value]
+            if (found := number(value)) is not None:
+                value = found
         return int(value) if isinstance(value, float) and value.is_integer() else value
 
     def text(self, *cell: int) -> str:
@@ -91,6 +94,10 @@ class Entry:
 
 Table: TypeAlias = dict[str, Entry]
 Document: TypeAlias = dict[str, Table]  # it has each of TABLES
+
+
+def empty_document() -> Document:
+    return {name: {} for name in TABLES}
 
 
 def number(value: object) -> float | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
@@ -19,7 +19,7 @@ from byhand.options import TrainOptions
 from byhand.store import migration
 from byhand.store.folder import SavedModel
 from byhand.store.model_file import SUFFIXES, toml, weights
-from byhand.store.model_file.architecture import NUMBERS_KEYS, Numbers, architecture_of
+from byhand.store.model_file.architecture import WEIGHT_KEYS, WeightSettings, architecture_of
 from byhand.store.model_file.document import (
     Document,
     Entry,
@@ -47,8 +47,8 @@ class ModelFile:
     task: Task | None
     examples: Examples
     training: TrainOptions
-    numbers: Numbers
-    idle: list[str]  # the weights that it gives for parts that it leaves out
+    weight_settings: WeightSettings
+    unused: list[str]  # the weights that it gives for parts that it leaves out
     is_builtin: bool = False
 
     def saved(
@@ -59,23 +59,26 @@ class ModelFile:
         notify: Notify = lambda message: None,
     ) -> SavedModel:
         """The model. With another config, it keeps those of the file's weights that still fit."""
-        written = self.written(block)
-        config, own_seed = config or self.config, self.numbers.seed
+        written, settings = self.written(block), self.weight_settings
+        config = config or self.config
         if self.is_builtin and (config != self.config or seed is not None):
             written = {}  # it is there to be experimented with
-        model, seed = Transformer(config, block), own_seed if seed is None else seed
-        arrays, drawn = Weights(model.parameters(), self.numbers.precision), []
-        pytorch = textbook_weights(model, seed) if self.numbers.draw == "pytorch" else None
+        model, seed = Transformer(config, block), settings.seed if seed is None else seed
+        arrays, drawn = Weights(model.parameters(), settings.precision), []
+        pytorch = textbook_weights(model, seed) if settings.draw == "pytorch" else None
         for parameter in arrays.parameters:
-            array = written.get(parameter.name)
-            if array is None or array.shape != parameter.shape:
-                drawn.append(parameter.name)
-                array = (
-                    pytorch[parameter.name] if pytorch else weights.tidy(parameter, config, seed)
+            name = parameter.name
+            if name in written and written[name].shape == parameter.shape:
+                arrays[name][...] = written[name]
+            else:
+                drawn.append(name)
+                arrays[name][...] = (
+                    pytorch[name] if pytorch else weights.tidy(parameter, config, seed)
                 )
-            arrays[parameter.name][...] = array
-        if self.idle:
-            notify(f"{self.name} leaves some parts out, so it does not use {_listing(self.idle)}.")
+        if self.unused:
+            notify(
+                f"{self.name} leaves some parts out, so it does not use {_listing(self.unused)}."
+            )
         if drawn and not self.is_builtin:
             notify(self.notice(drawn, seed))
         return SavedModel(
@@ -116,13 +119,13 @@ def _listing(names: Iterable[str]) -> str:
     """A matrix that is in several layers is named once: decoder.{0,1}.attention.keys.weight."""
     layers: dict[str, list[str]] = {}
     for name in names:
-        layers.setdefault(re.sub(r"\.\d+\.", ".*.", name), []).extend(
-            re.findall(r"\.(\d+)\.", name)
-        )
-    return ", ".join(
-        name.replace("*", "".join(found) if len(found) < 2 else f"{{{','.join(found)}}}")
-        for name, found in layers.items()
-    )
+        pattern = re.sub(r"\.\d+\.", ".*.", name)
+        layers.setdefault(pattern, []).extend(re.findall(r"\.(\d+)\.", name))
+    listed = []
+    for pattern, numbers in layers.items():
+        joined = ",".join(numbers)
+        listed.append(pattern.replace("*", "{" + joined + "}" if len(numbers) > 1 else joined))
+    return ", ".join(listed)
 
 
 def format_of(path: Path) -> ModuleType:
@@ -162,9 +165,9 @@ def from_document(document: Document, name: str) -> ModelFile:
                 table[key].refuse(f"{min(old)} is an older way to set {key}. Delete one of them.")
     document["weights"] = {key: x for key, x in document["weights"].items() if x.cells()}
     config, tokenizer, source = architecture_of(document, name)
-    document["weights"], idle = weights.in_use(document["weights"], config)
+    document["weights"], unused = weights.in_use(document["weights"], config)
     return ModelFile(
-        idle=idle,
+        unused=unused,
         name=name,
         document=document,
         about=table["about"].text() if "about" in table else "",
@@ -174,7 +177,9 @@ def from_document(document: Document, name: str) -> ModelFile:
         task=_task(document["task"]),
         examples=_examples(document, config, tokenizer, source),
         training=_training(document["training"]),
-        numbers=parsed(Numbers, {key: table[key] for key in NUMBERS_KEYS if key in table}),
+        weight_settings=parsed(
+            WeightSettings, {key: table[key] for key in WEIGHT_KEYS if key in table}
+        ),
     )
 
 
@@ -207,10 +212,8 @@ def _examples(
                 readers[side].encode(text)
         return text
 
-    text, target = (
-        checked(shown[key], side) if key in shown else None
-        for side, key in enumerate(["text", "target"])
-    )
+    text = checked(shown["text"], 0) if "text" in shown else None
+    target = checked(shown["target"], 1) if "target" in shown else None
     if text is None and target is not None:
         if in_pairs:
             shown["target"].refuse("A target needs its text.")
@@ -218,7 +221,6 @@ def _examples(
     if text is None and not config.output_layer:
         ordinary = [x for x in tokenizer.vocabulary.tokens if x not in tokenizer.special]
         text = _joined(tokenizer, ordinary)
-    examples = Examples(text=text, target=target)
 
     rows = []
     if entry := training.get("examples"):
@@ -231,11 +233,10 @@ def _examples(
         rows = [[_joined(tokenizer, list(filter(None, [text, target])))]]
     elif text is not None and target is not None:
         rows = [[text, target]]
-    if entry := training.get("answer_after"):
-        if entry.text() not in tokenizer.ids:
-            entry.refuse(f"{entry.text()!r} is not among the tokens.")
-        examples = replace(examples, answer_after=entry.text())
-    return replace(examples, rows=rows)
+    answer_after = training["answer_after"].text() if "answer_after" in training else None
+    if answer_after is not None and answer_after not in tokenizer.ids:
+        training["answer_after"].refuse(f"{answer_after!r} is not among the tokens.")
+    return Examples(text=text, target=target, rows=rows, answer_after=answer_after)
 
 
 def _joined(tokenizer: Tokenizer, parts: list[str]) -> str:

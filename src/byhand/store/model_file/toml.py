@@ -9,7 +9,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from byhand.errors import ByhandError, suggestion
-from byhand.store.model_file.document import LISTS, TABLES, Document, Entry
+from byhand.store.model_file.document import LISTS, TABLES, Document, Entry, empty_document
 
 WIDTH = 100
 _KEY = r"""(?:[\w.\- \t]|"[^"]*"|'[^']*')+"""
@@ -28,7 +28,7 @@ def read(path: Path) -> Document:
             f"{path} is not valid TOML: {error}. Text, fractions and names with a * go in straight "
             'quotes, as in "1/3"; a half is 0.5, not .5; and commas go between numbers and rows.'
         ) from error
-    lines, document = _line_numbers(text), Document({name: {} for name in TABLES})
+    lines, document = _line_numbers(text), empty_document()
     for name, table in content.items():
         place = f"{path}, line {lines.get((name,), 1)}"
         if not isinstance(table, dict):
@@ -122,9 +122,14 @@ def _matrix(key: str, entry: Entry) -> list[str]:
     rows = [f"[{', '.join(cell.rjust(size) for cell in row)}]" for row in cells]
     if len(rows) == 1 and not entry.labels:
         return ["", *_comment(entry.note), f"{key} = {rows[0]}"]
-    labels = [f"  # {x if x.strip() == x and x.isprintable() else _value(x)}" for x in entry.labels]
+    labels = [f"  # {_label(token)}" for token in entry.labels]
     body = [f"  {row},{label}" for row, label in zip_longest(rows, labels, fillvalue="")]
     return ["", *_comment(entry.note), f"{key} = [", *body, "]"]
+
+
+def _label(token: str) -> str:
+    """In quotes, if it would not show otherwise."""
+    return token if token.strip() == token and token.isprintable() else _value(token)
 
 
 def _value(value: object) -> str:

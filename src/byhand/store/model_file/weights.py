@@ -33,6 +33,12 @@ SYMBOLS = {
     "W_2": "*.feed_forward.output.weight",
     "b_2": "*.feed_forward.output.bias",
 }
+# The settings that give a model every weight that it can have.
+EVERY_PART: dict[str, Any] = {
+    **dict.fromkeys(["attention_bias", "feed_forward_bias", "gated", "qk_norm"], True),
+    **dict.fromkeys(["final_norm", "attention_output", "output_layer"], True),
+    **{"positions": "learned", "norm": "layer", "feed_forward": 1, "tied": False, "value_size": 0},
+}
 
 
 @lru_cache(4096)
@@ -43,11 +49,11 @@ def symbol_of(key: str) -> str | None:
 
 
 def as_symbol(name: str) -> str:
-    return next((symbol for symbol in SYMBOLS if names(symbol, name)), name)
+    return next((symbol for symbol in SYMBOLS if stands_for(symbol, name)), name)
 
 
-def names(key: str, name: str) -> bool:
-    """Whether a key of the file stands for a parameter."""
+def stands_for(key: str, name: str) -> bool:
+    """`key` is in the file, and `name` is a parameter's."""
     pattern = _pattern(key)
     return fnmatchcase(name, pattern) if "*" in pattern else name == pattern
 
@@ -58,7 +64,7 @@ def _pattern(key: str) -> str:
 
 def key_for(table: Table, name: str) -> str | None:
     """The key that gives a parameter: the one that spells out most of its name."""
-    keys = [key for key in table if names(key, name)]
+    keys = [key for key in table if stands_for(key, name)]
     keys.sort(key=lambda key: -len(_pattern(key).replace("*", "")))
     if len(keys) > 1 and _pattern(keys[0]) == _pattern(keys[1]):
         table[keys[1]].refuse(f"{keys[1]} and {keys[0]} are the same matrix.")
@@ -67,24 +73,20 @@ def key_for(table: Table, name: str) -> str | None:
 
 def in_use(table: Table, config: Config) -> tuple[Table, list[str]]:
     """The table without the weights of parts that are switched off, and the keys of those."""
-    if config.given_qkv:
-        whole = config
-    else:
-        switches = ["attention_bias", "feed_forward_bias", "gated", "qk_norm", "final_norm"]
-        on: dict[str, Any] = dict.fromkeys([*switches, "attention_output", "output_layer"], True)
-        on |= {"positions": "learned", "norm": "layer", "feed_forward": 1, "tied": False}
-        whole = replace(config, value_size=0, **on)
+    whole = config if config.given_qkv else replace(config, **EVERY_PART)
     used, possible = ([p.name for p in Transformer(x).parameters()] for x in (config, whole))
     kept: Table = {}
-    idle = []
+    unused = []
     for key, entry in table.items():
         # The one stack of a model changes its name with the causal mask.
         name = key if config.encoder_layers else re.sub(r"^(en|de)coder\b", config.stack, key)
-        if any(names(name, x) for x in possible) and not any(names(name, x) for x in used):
-            idle.append(key)
+        if any(stands_for(name, x) for x in possible) and not any(
+            stands_for(name, x) for x in used
+        ):
+            unused.append(key)
         elif kept.setdefault(name, entry) is not entry:
             entry.refuse(f"{name} is given twice.")
-    return kept, idle
+    return kept, unused
 
 
 def written_weights(table: Table, parameters: list[Parameter]) -> dict[str, Array]:
@@ -93,9 +95,9 @@ def written_weights(table: Table, parameters: list[Parameter]) -> dict[str, Arra
     for key, entry in table.items():
         if key in keys.values():
             continue
-        if any(names(key, name) for name in keys):
+        if any(stands_for(key, name) for name in keys):
             entry.refuse(f"{key} has no effect: all that it stands for is given by other names.")
-        symbols = [x for x in SYMBOLS if any(names(x, name) for name in keys)]
+        symbols = [x for x in SYMBOLS if any(stands_for(x, name) for name in keys)]
         entry.refuse(f"This model has no weight called {key}.{suggestion(key, [*keys, *symbols])}")
     return {p.name: _fitted(table[x], x, p) for p in parameters if (x := keys[p.name])}
 

@@ -17,16 +17,25 @@ from xlsxwriter.utility import xl_rowcol_to_cell
 from byhand.data.spreadsheets import Spreadsheet, as_key
 from byhand.data.tables import cell_text
 from byhand.errors import ByhandError, suggestion
-from byhand.store.model_file.document import MISPLACED, TABLES, Document, Entry, Table, number
+from byhand.store.model_file.document import (
+    MISPLACED,
+    TABLES,
+    Document,
+    Entry,
+    Table,
+    empty_document,
+    number,
+)
 from byhand.store.model_file.weights import symbol_of
 
 MOST_CELLS = 5_000_000  # in a sheet, the empty ones between included
 MOST_COLUMNS = 16_000  # a spreadsheet program has 16,384
+VALUE_WIDTHS = {"weights": 9, "model": 14}  # of the columns, in characters
 
 
 def read(path: Path) -> Document:
     """Sheets with other names are the user's own, such as rough working."""
-    document, book = Document({name: {} for name in TABLES}), Spreadsheet(path)
+    document, book = empty_document(), Spreadsheet(path)
     absent = set(TABLES) - set(map(as_key, book.titles))
     for title in book.titles:
         if (name := as_key(title)) in TABLES:
@@ -84,7 +93,8 @@ def _is_label(grid: list[list[object]], index: int, keys: int, lines: list[int])
 
 def _key_column(grid: list[list[object]], matrices: bool) -> int:
     """The first that is used below any titles. Those are alone in a row, as a matrix's name is."""
-    used = [found for row in grid if (found := [n for n, x in enumerate(row) if x != ""])]
+    filled = ([column for column, cell in enumerate(row) if cell != ""] for row in grid)
+    used = [columns for columns in filled if columns]
     alone = next((index for index, columns in enumerate(used) if len(columns) > 1), 0)
     titles = max(0, alone - 1) if matrices else alone
     return min((columns[0] for columns in used[titles:]), default=0)
@@ -118,12 +128,10 @@ def _write_sheet(book: Workbook, name: str, table: Table, heading: str) -> None:
     bold, grey = book.add_format({"bold": True}), book.add_format({"font_color": "#666666"})
     beside = book.add_format({"align": "right"})
     # In a cell formatted as text, 1/3 does not become a date, nor = a formula.
-    typed = book.add_format({"num_format": "@", "align": "right" if matrices else "left"})
-    value = book.add_format(
-        {"num_format": "@", "bg_color": "#FFF8DC", "align": "right" if matrices else "left"}
-    )
+    as_text = {"num_format": "@", "align": "right" if matrices else "left"}
+    typed, value = book.add_format(as_text), book.add_format(as_text | {"bg_color": "#FFF8DC"})
     sheet.set_column(0, 0, 44 if matrices else 20)
-    sheet.set_column(1, 64, 9 if matrices else 14 if name == "model" else 30, typed)
+    sheet.set_column(1, 64, VALUE_WIDTHS.get(name, 30), typed)
     lines = [line for line in heading.split("\n") if line]
     height = len(lines) + sum(len(entry.rows) + 2 for entry in table.values())
     width = max((len(row) for entry in table.values() for row in entry.rows), default=0)
@@ -133,12 +141,14 @@ def _write_sheet(book: Workbook, name: str, table: Table, heading: str) -> None:
         sheet.write_string(index, 0, f"# {line}", grey)
     index = len(lines) + 1
     for key, entry in table.items():
-        widest = max(map(len, entry.rows), default=0)
         sheet.write_string(index, 0, key, bold)
+        if matrices:  # the note is beside the name, and the numbers are below it
+            first, note_column = index + 1, 1
+        else:
+            first, note_column = index, 1 + max(map(len, entry.rows), default=0)
         if entry.note:
-            sheet.write_string(index, 1 if matrices else 1 + widest, f"# {entry.note}", grey)
-        first = index + 1 if matrices else index
-        for offset, label in enumerate(entry.labels if matrices else ()):
+            sheet.write_string(index, note_column, f"# {entry.note}", grey)
+        for offset, label in enumerate(entry.labels):
             sheet.write_string(first + offset, 0, _text(label), beside)
         for row, column in entry.cells():
             cell = entry.rows[row][column]

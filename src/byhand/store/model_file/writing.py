@@ -7,7 +7,6 @@ from typing import Literal, get_args, get_origin, get_type_hints
 import numpy as np
 
 from byhand.arrays import Array, Parameter
-from byhand.data.examples import Examples
 from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.transformer import Block
@@ -16,7 +15,7 @@ from byhand.store.folder import SavedModel
 from byhand.store.guard import Guard
 from byhand.store.model_file import vocabularies, weights
 from byhand.store.model_file.architecture import DEFAULTS, NO_KEYS, check_size
-from byhand.store.model_file.document import TABLES, Document, Entry, Table, table_from
+from byhand.store.model_file.document import Document, Entry, Table, empty_document, table_from
 from byhand.store.model_file.reading import ModelFile, format_of
 
 # The settings that a whole model always lists, so that they are there to be changed.
@@ -56,11 +55,11 @@ HEADINGS = {
 }
 
 
-def document_of(saved: SavedModel, examples: Examples, name: str) -> Document:
+def document_of(saved: SavedModel, name: str) -> Document:
     if saved.block is not Block:
         raise ByhandError(f"A model file cannot hold block={saved.block.__name__}, which is code.")
     check_size(saved.weights.size, name)
-    document, config = Document({table: {} for table in TABLES}), saved.config
+    document, config, examples = empty_document(), saved.config, saved.examples
     usual = {spec.name: spec.default for spec in fields(Config)} | DEFAULTS
     usual["kv_heads"] = config.heads
     changed = {
@@ -106,18 +105,19 @@ def write(path: Path, document: Document, saved: SavedModel) -> None:
     """The document, with every weight of the model. It replaces no file."""
     config, model = saved.config, document["model"]
     if config.output_layer:
-        first = {key: model[key] for key in ["about"] if key in model}
-        model = first | table_from({key: getattr(config, key) for key in LISTED}) | model
+        about = {"about": model["about"]} if "about" in model else {}  # it stays first
+        model = about | table_from({key: getattr(config, key) for key in LISTED}) | model
     document = document | {"model": model, "weights": _weights(document["weights"], saved)}
-    for name, table in document.items():
-        for key, entry in table.items() if name != "weights" else ():
+    for name in document.keys() - {"weights"}:
+        for key, entry in document[name].items():
             entry.note = _note(key)
-    shown = [x for x in HEADINGS if document[x] or (config.output_layer and "source" not in x)]
-    notes = {name: HEADINGS[name] for name in shown}
-    if not config.output_layer:
+    notes = {name: heading for name, heading in HEADINGS.items() if document[name]}
+    if config.output_layer:  # these are shown even when empty, to be filled in
+        notes |= {name: HEADINGS[name] for name in ("example", "training")}
+    else:
         notes["model"] = "The sizes follow from the matrices, so write ones of any shape."
-    if document["vocabulary"] and not config.output_layer:
-        notes["vocabulary"] = "A word for each row. Delete the list to have the rows numbered."
+        if document["vocabulary"]:
+            notes["vocabulary"] = "A word for each row. Delete the list to have the rows numbered."
     notes[""] = f"A model for byhand. Edit it, and then run: byhand explain {path.name}"
     Guard(saved.inputs).write_new_file(path, format_of(path).written(document, notes))
 
