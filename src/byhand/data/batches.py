@@ -1,7 +1,7 @@
 """Cut token ids into windows, and gather windows into batches."""
 
-from collections.abc import Sequence
-from itertools import chain, pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,10 +22,16 @@ def only_read(ids: list[int]) -> list[int]:
     return [~id for id in ids]
 
 
-def run_of(examples: Sequence[Example]) -> Array:
+def run_of(examples: Iterable[Example]) -> Array:
     """The examples as one run of ids: any source, BOUNDARY, the decoder's ids, BOUNDARY, …"""
-    sides = (side for ids, source in examples for side in (source, ids) if side is not None)
-    return np.fromiter(chain.from_iterable([*side, BOUNDARY] for side in sides), np.int32)
+    run: list[int] = []
+    for ids, source in examples:
+        if source is not None:
+            run += source
+            run.append(BOUNDARY)
+        run += ids
+        run.append(BOUNDARY)
+    return np.array(run, np.int32)
 
 
 def bounds_in(run: Array, has_sources: bool) -> Array:

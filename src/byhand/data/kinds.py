@@ -279,13 +279,13 @@ class AnswerKind(Kind):
         """The ids of whole answers."""
         return [ids + self.tokenizer.closing for ids in _encode(self.tokenizer, texts, unknown)]
 
-    def examples(self, pairs: Sequence[Sequence[str]], unknown: Unknown = None) -> list[Example]:
+    def examples(
+        self, pairs: Sequence[Sequence[str]], unknown: Unknown = None
+    ) -> Iterator[Example]:
         starts = self.starts([prompt for prompt, _ in pairs], unknown)
         answers = self.answers([answer for _, answer in pairs], unknown)
-        return [
-            Example(only_read(start.ids) + ids, start.source)
-            for start, ids in zip(starts, answers, strict=True)
-        ]
+        for start, ids in zip(starts, answers, strict=True):
+            yield Example(only_read(start.ids) + ids, start.source)
 
     def start(self, prompt: Prompt) -> Start:
         (start,) = self.starts([plain_text(prompt)])
@@ -298,9 +298,8 @@ class AnswerKind(Kind):
     def batch(self, prompts: Sequence[Prompt], targets: Sequence[str] | None) -> Batch:
         if targets is None:
             raise ByhandError(NEEDS_TARGETS)
-        return self.batch_of(
-            self.examples(list(zip(map(plain_text, prompts), targets, strict=True)))
-        )
+        pairs = list(zip(map(plain_text, prompts), targets, strict=True))
+        return self.batch_of(list(self.examples(pairs)))
 
 
 class TranslatorKind(AnswerKind):

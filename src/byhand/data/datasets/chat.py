@@ -44,7 +44,7 @@ class ChatDataset(LinesDataset):
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
         kind = ChatKind(tokenizer)
-        return run_of([kind.conversation(marked, unknown) for marked in examples_in(texts)])
+        return run_of(kind.conversation(marked, unknown) for marked in examples_in(texts))
 
     def check_context(self, context: int, notify: Notify, fate: str = "") -> None:
         if context < 2:

@@ -185,7 +185,7 @@ class Encoded:
 
     def __init__(self, kind: TaskKind, pairs: Sequence[Pair]) -> None:
         self.pairs = pairs
-        self.ids, self.bounds = packed_examples(kind.examples(pairs, Counter()))
+        self.ids, self.bounds = packed_examples(list(kind.examples(pairs, Counter())))
         self.lengths = lengths_of(self.bounds)
 
     def batch(self, which: Array) -> Batch:

@@ -277,7 +277,7 @@ class LinesDataset(TextDataset):
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
         kind, rows = TextKind(tokenizer), _encode(examples_in(texts), tokenizer, unknown)
-        return run_of(list(map(kind.whole, rows)))
+        return run_of(map(kind.whole, rows))
 
     def choose_context(self, asked: int | None, work: float, notify: Notify) -> int:
         # The first shard may lack the longest example, and a translator will meet longer ones.
