@@ -1,6 +1,6 @@
 """Folders of each format version must open, and behave the same, in every later byhand.
 
-The files in `format_1` and `format_2` are never made again. A new format gets a folder of its own.
+The files in the `format_N` folders are never made again. A new format gets a folder of its own.
 """
 
 import hashlib
@@ -32,6 +32,8 @@ PROMPTS_2 = {
     "lora": "The sky?",
     "labels": "A dull film.",
 }
+PROMPTS_3 = {"stopped": "The cook", "yarn": "The cook"}
+FOLDERS = {1: PROMPTS, 2: PROMPTS_2, 3: PROMPTS_3}
 
 
 def outputs(model, prompt):
@@ -54,16 +56,16 @@ def copied(version):
 
 
 @pytest.mark.parametrize(
-    ("version", "kind"), [*((1, x) for x in PROMPTS), *((2, x) for x in PROMPTS_2)]
+    ("version", "kind"), [(version, kind) for version in FOLDERS for kind in FOLDERS[version]]
 )
 def test_it_gives_the_same_outputs(cli, version, kind):
-    expected, prompt = copied(version)[kind], (PROMPTS | PROMPTS_2)[kind]
+    expected, prompt = copied(version)[kind], FOLDERS[version][kind]
     for engine in ("plain", "fast"):
         assert outputs(byhand.load(kind, engine), prompt) == expected
     assert [cli(command, kind).code for command in ("info", "report")] == [0, 0]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", FOLDERS)
 def test_a_stopped_run_resumes(version):
     expected = copied(version)["resumed"]
     model = byhand.train(out="stopped", resume=True, progress=False)

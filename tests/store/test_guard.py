@@ -75,6 +75,9 @@ def test_the_base_of_an_adapter_is_an_input_too(spared):
 
 def test_an_adapter_does_not_take_the_name_of_its_built_in_base(spared):
     spared("train", "a.txt", "--from", "tinyllm", "--lora", 2, "--out", "tinyllm")
+    Path("a.txt").write_text("hello world\n" * 9)
+    adapter("tinyllm")
+    spared("train", "a.txt", "--from", "adapter", "--out", "tinyllm")
 
 
 def test_an_export_replaces_neither_its_model_nor_the_base(spared):
@@ -114,7 +117,14 @@ def test_other_names_for_the_same_place_change_nothing(spared):
     train = "train", "a.txt", *QUICK, "--lora", 4, "--overwrite"
     Path("alias").symlink_to("run")
     Path("step").symlink_to("run/checkpoints/step-1")
-    for out in ("alias", "./run/", "run/checkpoints/..", "step/../..", Path("run").absolute()):
+    for out in (
+        "alias",
+        "./run/",
+        "run/checkpoints/..",
+        "step/../..",
+        "new/../run",
+        Path("run").absolute(),
+    ):
         spared(*train, "--from", "step", "--out", out)
     Path("run/checkpoints").rename("big-disk")
     Path("run/checkpoints").symlink_to("../big-disk")
@@ -123,6 +133,17 @@ def test_other_names_for_the_same_place_change_nothing(spared):
     for file in Path("run").glob("[a-z]*.*"):
         Path("linked", file.name).symlink_to(file.absolute())
     spared(*train, "--from", "linked", "--out", "run")
+
+
+def test_a_path_through_a_folder_that_is_not_there_yet_spares_ones_work(spared, refused):
+    for name in ("a.md", "a.toml", "hf/config.json"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("mine")
+    before = contents()
+    assert "would be lost" in refused("explain", "dog", "--out", "new/../a.md")
+    assert "would be lost" in refused("export", "run", "new/../hf", "--overwrite")
+    assert "will not be replaced" in refused("new", "--out", "new/../a.toml")
+    assert contents() == before
 
 
 def test_marks_do_not_replace_a_sheet_that_is_being_marked(spared):

@@ -21,6 +21,8 @@ class Base:
 
     def place(self, run: Path) -> Path:
         """A base whose path is gone may have moved with the run, and lie beside it."""
+        if not self.is_path:  # a folder of this name would be opened in its place
+            return Path(self.id)
         named, beside = run / self.id, run.parent / Path(self.id).name
         return beside if beside.exists() and not named.exists() else named
 

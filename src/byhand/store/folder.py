@@ -58,7 +58,7 @@ class SavedModel:
     @property
     def inputs(self) -> list[Path]:
         """The places that it was read from, which no output may replace."""
-        base = Path(self.base.id) if self.base and self.base.is_path else None
+        base = Path(self.base.id) if self.base else None
         return [path for path in (self.origin, base, block_file(self.block)) if path]
 
     def merged(self) -> "SavedModel":
@@ -176,9 +176,9 @@ def _keys(folder: Path) -> set[str]:
 
 
 def base_of(folder: Path) -> Path | None:
-    """Where the base is, if the folder holds an adapter of a local model."""
+    """Where the base is, if the folder holds an adapter."""
     with suppress(ByhandError):
-        if (base := description_of(folder).base) and base.is_path:
+        if base := description_of(folder).base:
             return base.place(folder)
     return None
 

@@ -34,23 +34,23 @@ class Guard:
         for path, role in roles.items():
             # The files of an input may be links, as in Hugging Face's cache.
             for read in (path, *filter(os.path.isfile, _links_in(path, "*"))):
-                real = Path(os.path.realpath(read))
-                self.protected[_identity(real)] = f"is {role}"
-                for folder in real.parents:
+                self.protected[_identity(read)] = f"is {role}"
+                for folder in _real(read).parents:
                     self.protected.setdefault(_identity(folder), f"holds {read}, {role}")
 
     def check_file(self, path: Path, form: str | None = None, replace: bool = True) -> None:
         """Refuse a path that holds anyone's work. `form` is the format's usual ending."""
         self._spare_inputs(path)
+        real = _real(path)
         with _writing(path):
             try:
-                found = path.stat()
+                found = real.stat()
             except FileNotFoundError:
                 return
             if not stat.S_ISREG(found.st_mode):
                 raise ByhandError(f"{path} exists, and is not a file. Choose another name.")
             if found.st_size:
-                _check_earlier_output(path, is_sealed(path, form or path.suffix.lower()), replace)
+                _check_earlier_output(path, is_sealed(real, form or path.suffix.lower()), replace)
 
     def write_file(self, path: Path, content: Content, form: str | None = None) -> None:
         """Write a file with a checksum, by which it will be known as byhand's own."""
@@ -66,7 +66,7 @@ class Guard:
 
         def check() -> None:
             self._spare_inputs(path)
-            if os.path.lexists(path):
+            if os.path.lexists(path) or os.path.lexists(_real(path)):
                 raise ByhandError(f"{path} exists, and will not be replaced. Choose another name.")
 
         _write_whole(path, content, check)
@@ -77,10 +77,11 @@ class Guard:
     ) -> Iterator[Cleared]:
         """It must be new, empty or an unchanged export. Files that were added to one are kept."""
         self._spare_inputs(folder)
+        real = _real(folder)
         with _writing(folder):
-            if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-                _check_earlier_output(folder, is_unchanged(folder), replace)
-            yield Cleared(folder)
+            if real.exists() and (not real.is_dir() or any(real.iterdir())):
+                _check_earlier_output(folder, is_unchanged(real), replace)
+            yield Cleared(real)
 
     @contextmanager
     def model_folder(
@@ -122,7 +123,7 @@ class Guard:
 
     def _spare_inputs(self, out: Path) -> None:
         # A run writes two folders deep, and either may be a link to another place.
-        for place in (out, *filter(os.path.isdir, _links_in(out, "*", "*/*"))):
+        for place in (out, *filter(os.path.isdir, _links_in(_real(out), "*", "*/*"))):
             if reason := self.protected.get(_identity(place)):
                 output = "it" if place == out else out
                 raise ByhandError(
@@ -136,6 +137,11 @@ def was_locked(folder: Path) -> bool:
     return (folder / LOCK).exists()
 
 
+def _real(path: Path) -> Path:
+    """Where a path leads, once any missing folders are made: new/../old is old."""
+    return Path(os.path.realpath(path))
+
+
 def _links_in(folder: Path, *patterns: str) -> list[Path]:
     with suppress(OSError):
         return [x for pattern in patterns for x in folder.glob(pattern) if x.is_symlink()]
@@ -145,7 +151,7 @@ def _links_in(folder: Path, *patterns: str) -> list[Path]:
 def _identity(path: Path) -> Identity:
     """The same however a place is named: through a link, from another folder or in another case."""
     with suppress(OSError):
-        found = path.stat()
+        found = _real(path).stat()
         if found.st_ino:  # some network drives give none
             return found.st_dev, found.st_ino
     return os.path.realpath(path)
@@ -183,7 +189,7 @@ def _check_model_folder(folder: Path, replace: bool) -> None:
 def _write_whole(path: Path, content: Content, check: Callable[[], None]) -> None:
     """Write a file whole, or not at all."""
     check()
-    target = Path(os.path.realpath(path))  # a link stays a link
+    target = _real(path)  # a link stays a link
     unfinished = target.with_name(f".{secrets.token_hex(8)}{WRITING}")
     try:
         with _writing(path):
