@@ -93,6 +93,16 @@ class Batch:
     inputs: Tokens
     labels: Array
     source: Tokens | None = None  # what a translator's encoder reads
+    # For an objective: weights, say, or another model's log probabilities. Each is [tokens, k].
+    named: Mapping[str, Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, array in self.named.items():
+            if array.ndim != 2 or len(array) != len(self.labels):
+                raise ByhandError(
+                    f"The batch's {name} is {array.shape}. It must be a matrix with a row for each "
+                    f"of the {len(self.labels)} tokens."
+                )
 
     @cached_property
     def scored(self) -> int:
@@ -100,7 +110,7 @@ class Batch:
 
     def arrays(self) -> list[Array]:
         """All of the batch that an op may read."""
-        found = [self.labels]
+        found = [self.labels, *self.named.values()]
         for tokens in filter(None, (self.inputs, self.source)):
             sequences = tokens.sequences
             found += [tokens.ids, sequences.starts, sequences.lengths, sequences.positions]

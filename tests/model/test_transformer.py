@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from cases import differentiate, random_batch, random_case, seeds
@@ -11,6 +9,7 @@ from byhand.arrays import Batch, Tokens
 from byhand.engines.engine import DropoutState
 from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
+from byhand.training.objective import CrossEntropy, TrainingLoss
 
 
 def logits_of(engine, model, batch):
@@ -89,7 +88,9 @@ def test_label_smoothing_and_a_loss_in_pieces_equal_pytorchs(engine, dtype, erro
     batch.labels[::7] = -1
     oracle, ops = Oracle(model.config, weights, smoothing=0.1), engine(weights.copy(dtype))
     gradient = ops.weights.zeros()
-    loss = ops.differentiate(partial(model.loss, smoothing=0.1), batch, gradient, DropoutState())
+    summed = TrainingLoss(model, CrossEntropy(smoothing=0.1))
+    loss = ops.differentiate(summed, batch, gradient, DropoutState()) / batch.scored
+    gradient.flat /= batch.scored
     assert loss == pytest.approx(oracle.loss(batch).item(), rel=error)
     for name, expected in oracle.gradients(batch).items():
         assert_allclose(gradient[name], expected, error, error / 10, err_msg=name)

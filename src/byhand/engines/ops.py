@@ -546,6 +546,13 @@ class Ops(ABC):
         settings = {"labels": labels, "count": count, "smoothing": smoothing}
         return self.apply("cross_entropy", "loss", self.unembed("logits", x, table), **settings)
 
+    def log_probs(self, x: Tensor, table: Parameter, ids: Array) -> Tensor:
+        """ln softmax(x @ tableᵀ) at each row's ids, which are [tokens, k]. 0 for an ignored id.
+
+        Like `loss`, an engine may do this in pieces.
+        """
+        return self.apply("log_probs", "log_probs", self.unembed("logits", x, table), labels=ids)
+
     def add_loss(self, name: str, x: Tensor, weight: float = 1.0) -> None:
         """In training, add an auxiliary loss: a column with a number for each token, or one cell.
 
@@ -557,7 +564,7 @@ class Ops(ABC):
         if self.training:
             self.auxiliary += ((name, x, weight),)
 
-    def with_auxiliary(self, loss: Tensor, labels: Array, count: int | None) -> Tensor:
+    def with_auxiliary(self, loss: Tensor, labels: Array, count: float | None) -> Tensor:
         """The result of `loss`, plus all that `add_loss` has been given since the last time."""
         if not self.auxiliary:
             return loss

@@ -36,11 +36,14 @@ class Transformer(Layer):
         if config.lora_rank:
             lora.add_adapters(self, config.lora_rank)
 
-    def loss(self, ops: Ops, batch: Batch, mean: bool = True, smoothing: float = 0.0) -> Tensor:
+    def states(self, ops: Ops, batch: Batch) -> Tensor:
+        """[tokens, width]: what the output layer reads."""
+        return self.decoder(ops, batch.inputs, self.encode(ops, batch.source))
+
+    def loss(self, ops: Ops, batch: Batch, mean: bool = True) -> Tensor:
         """The mean, or else the sum, of −ln p(label). In training, with any auxiliary losses."""
-        x = self.decoder(ops, batch.inputs, self.encode(ops, batch.source))  # [tokens, width]
         count = None if mean else 1
-        loss = ops.loss(x, self.output, batch.labels, count, smoothing)
+        loss = ops.loss(self.states(ops, batch), self.output, batch.labels, count, smoothing=0.0)
         return ops.with_auxiliary(loss, batch.labels, count)
 
     def encode(self, ops: Ops, source: Tokens | None) -> EncoderOutput | None:

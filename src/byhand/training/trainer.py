@@ -8,11 +8,11 @@ from byhand.arrays import Batch, Weights, sum_of_squares
 from byhand.engines.engine import DropoutState, Engine
 from byhand.model import induction
 from byhand.model.transformer import Transformer
-from byhand.own_code import OwnCode
 from byhand.runtime.process_group import ProcessGroup
 from byhand.runtime.thread_pool import ThreadPool
 from byhand.training.config import RunConfig
 from byhand.training.gradient_sum import GradientSum
+from byhand.training.objective import CrossEntropy, Objective, TrainingLoss
 from byhand.training.optimizer import Optimizer
 
 
@@ -25,6 +25,7 @@ class Trainer:
         engine: type[Engine],
         pool: ThreadPool,
         group: ProcessGroup | None = None,
+        objective: Objective | None = None,
     ) -> None:
         self.model, self.config, self.pool = model, config, pool
         self.group = group or ProcessGroup()
@@ -34,8 +35,7 @@ class Trainer:
         self.optimizer = Optimizer(weights, config, engine, prior)
         self.engines = [engine(weights) for _ in range(pool.count)]
         self.sum = GradientSum(weights, pool, config.shares_gradient(weights.size))
-        self.loss = partial(model.loss, mean=False, smoothing=config.label_smoothing)
-        self.replay = OwnCode(model).allows_replay
+        self.loss = TrainingLoss(model, objective or CrossEntropy(config.label_smoothing))
         # What is measured and kept is a running average of the weights, or else the weights.
         self.result = weights.copy() if config.average else weights
         self.readers = (
@@ -47,7 +47,8 @@ class Trainer:
 
         If the loss or the gradient is not finite, it returns NaN and leaves the weights alone.
         """
-        count, group = max(1, sum(part.scored for part in parts)), self.group
+        count, group = sum(map(self.loss.objective.count, parts)) or 1, self.group
+        self.loss.labels_per_count = max(1, sum(part.scored for part in parts)) / count
         local = self.with_dropout(parts, step)[group.rank :: group.size]
         local.sort(key=lambda part: len(part[0].labels))  # so that none waits for a longer one
         self.sum.begin()
@@ -88,7 +89,7 @@ class Trainer:
         engine, total = self.engines[thread], 0.0
         for number in range(thread, len(parts), self.pool.count):
             (part, dropout), into = parts[number], self.sum.destination(number)
-            total += engine.differentiate(self.loss, part, into, dropout, self.replay)
+            total += engine.differentiate(self.loss, part, into, dropout, self.loss.allows_replay)
         return total
 
     def release_memory(self) -> None:

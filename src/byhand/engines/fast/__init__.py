@@ -19,7 +19,7 @@ from byhand.engines.fast.hooked_attention import hooked_attend
 from byhand.engines.fast.lora import Lora
 from byhand.engines.fast.norms import Norm
 from byhand.engines.fast.op import FastOp, KernelTape
-from byhand.engines.fast.softmax import Loss, top_k
+from byhand.engines.fast.softmax import LogProbs, Loss, top_k
 from byhand.engines.fast.tile import TILE_ROWS
 from byhand.engines.ops import Tensor
 from byhand.engines.plain import Plain
@@ -27,6 +27,12 @@ from byhand.engines.tape import Op
 
 REUSED_TABLE = 1 << 21  # numbers
 SHORT_LIST = 64  # tokens; the kernel's insertion sort is quadratic
+# Each stands for several plain ops.
+FUSED: dict[str, type[FastOp]] = {
+    "fused_loss": Loss,
+    "fused_log_probs": LogProbs,
+    "fused_lora": Lora,
+}
 
 
 class Fast(Plain, KernelTape):
@@ -101,10 +107,8 @@ class Fast(Plain, KernelTape):
         return op
 
     def kernel_for(self, kind: str, settings: Mapping[str, Any]) -> type[FastOp] | None:
-        if kind == "fused_loss":
-            return Loss
-        if kind == "fused_lora":
-            return Lora
+        if kind in FUSED:
+            return FUSED[kind]
         op = self.table.get(kind, Op)
         kernel = self.kernels.get(op)
         return kernel if kernel and kernel.accepts(settings) else None
@@ -124,3 +128,8 @@ class Fast(Plain, KernelTape):
             return super().loss(x, table, labels, count, smoothing)
         settings = {"labels": labels, "count": count, "smoothing": smoothing}
         return self.apply("fused_loss", "loss", x, table, **settings)
+
+    def log_probs(self, x: Tensor, table: Parameter, ids: Array) -> Tensor:
+        if self.hooks:
+            return super().log_probs(x, table, ids)
+        return self.apply("fused_log_probs", "log_probs", x, table, labels=ids)

@@ -6,7 +6,7 @@ other threads wait for it. Only byhand's own layers are replayed: see own_code.p
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -73,6 +73,7 @@ class ReplayingTape(Tape):
         self.buffers = Buffers()
         self.claimed: set[str] = set()  # the parameters whose place in `into` an op has written
         self.calls: list[Call] | None = None  # while a program is being recorded
+        self.named_arrays: Iterable[Array] = ()  # of the batch, which a replay brings up to date
         self.programs = Programs(TRAINING_PROGRAMS, keys_vary=True)
 
     def replayer(self, keys_vary: bool) -> Replayer:
@@ -96,19 +97,21 @@ class ReplayingTape(Tape):
         if skips_rows or not replay:
             return float(compute().value.item())
         batch = _rounded(batch, ROUNDING)
-        arrays = batch.arrays()
+        arrays, self.named_arrays = batch.arrays(), batch.named.values()
         self.set_dropout(dropout)
         # A program keeps the gradient's memory alive, so no other can have the same address.
         place = into.flat.ctypes.data if isinstance(into, Weights) else into
-        key = loss, place, dropout.rate, *map(len, arrays)
+        key = loss, place, dropout.rate, *batch.named, *[array.shape for array in arrays]
         return float(self.programs.run(self, key, arrays, compute).value.item())
 
     def release_memory(self) -> None:
         self.buffers.set_aside()
 
     def from_numpy(self, name: str, array: Array) -> Array:
-        self.calls = None  # a replay would not make this array again
-        return super().from_numpy(name, array)
+        value = super().from_numpy(name, array)
+        if not any(value is known for known in self.named_arrays):
+            self.calls = None  # a replay would not make this array again
+        return value
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> None:
         function(*arguments)
@@ -142,7 +145,8 @@ def _rounded(batch: Batch, rows: int) -> Batch:
     """
 
     def filled(array: Array, value: int = 0) -> Array:
-        longer = np.full(len(array) + -len(array) % rows, value)
+        shape = len(array) + -len(array) % rows, *array.shape[1:]
+        longer = np.full(shape, value, np.int64 if array.dtype.kind in "iu" else np.float32)
         longer[: len(array)] = array
         return longer
 
@@ -152,4 +156,5 @@ def _rounded(batch: Batch, rows: int) -> Batch:
         return Tokens(filled(part.ids), sequences)
 
     source = batch.source and tokens(batch.source)
-    return Batch(tokens(batch.inputs), filled(batch.labels, IGNORED), source)
+    named = {name: filled(array) for name, array in batch.named.items()}
+    return Batch(tokens(batch.inputs), filled(batch.labels, IGNORED), source, named)

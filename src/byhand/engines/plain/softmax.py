@@ -144,6 +144,29 @@ class CrossEntropy(Op, kind="cross_entropy"):
         return Derivative(local, product)
 
 
+class LogProbs(Op, kind="log_probs"):
+    def forward(self, logits: Array, labels: Array) -> Array:
+        exponents, numerators, total = exponentials(self, logits)
+        self.probabilities, self.labels = numerators / total, labels
+        self.cells = np.arange(len(labels))[:, None], labels
+        return np.where(labels != IGNORED, exponents[self.cells] - np.log(total), 0)
+
+    def backward(self, grad: Array) -> tuple[Array, ...]:
+        grad = np.where(self.labels != IGNORED, grad, 0)
+        grad_logits = -self.probabilities * grad.sum(1, keepdims=True)
+        np.add.at(grad_logits, self.cells, grad)
+        return (grad_logits,)
+
+    about = "ln p of some tokens at each position: the token's logit − ln Σ exp(logit)."
+    steps: ClassVar = softmax_steps("vocabulary")
+    derivatives = (
+        Derivative(
+            "ln p(token) rises by 1 with that token's logit, and falls by p with every logit.",
+            "a logit gets its own token's incoming gradient, less p × the sum of the row's.",
+        ),
+    )
+
+
 def is_masked(scores: Any) -> Any:
     return scores <= MASKED / 10
 

@@ -105,7 +105,7 @@ class Torch(TorchOps, Engine):
         self.learner.seeds = [dropout.seed % 2**32, *dropout.rows_before]
         sequences = batch.inputs.sequences
         # Compiled code is for one shape, so it serves only windows of running text.
-        compiles = self.compiles and sequences.even_length and not batch.source
+        compiles = self.compiles and sequences.even_length and not (batch.source or batch.named)
         if compiles and not replay:
             self.compiles = compiles = False
             self.notify("torch.compile is off: the model has code of yours, which runs every step.")

@@ -255,6 +255,10 @@ def cross_entropy(logits: Tensor, labels: Tensor, count: int, smoothing: float) 
     return total.view(1, 1) / count
 
 
+def log_probs(logits: Tensor, labels: Tensor) -> Tensor:
+    return logits.log_softmax(1).gather(1, labels.clamp(min=0)).where(labels != IGNORED, 0)
+
+
 def reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x, axis: function(x.view(-1, x.shape[-1]), (0, 1) if axis is None else axis, True)
 
@@ -298,6 +302,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "rotate": rotate,
     "attend": attend,
     "cross_entropy": cross_entropy,
+    "log_probs": log_probs,
     "subtract": torch.sub,
     "divide": torch.div,
     "detach": torch.detach,
