@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from itertools import product
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -17,7 +18,6 @@ from byhand.engines.fast.matrix import TUNED
 from byhand.engines.fast.workers import Workers
 from byhand.engines.loading import load_engine
 from byhand.engines.plain import Plain
-from byhand.engines.plain.basic import Scale
 from byhand.runtime.hardware import has_bfloat16
 
 needs_bfloat16 = pytest.mark.skipif(not has_bfloat16(), reason="needs AVX-512 BF16")
@@ -44,7 +44,7 @@ def test_a_replay_gives_the_same_bits_as_a_first_pass(seed):
 
 def test_an_op_that_only_the_plain_engine_has_is_never_replayed_stale():
     class Inheriting(Fast):
-        table = Fast.table | {"scale": Scale}
+        kernels: ClassVar = {kind: x for kind, x in Fast.kernels.items() if kind != "scale"}
 
     model, weights, _ = random_case(0, scale_embedding=True)
     engine = Inheriting(weights.copy(np.float32))

@@ -122,6 +122,22 @@ def test_a_block_that_runs_twice_is_two_layers_with_the_same_weights(engine, lay
         assert_same(found, sum(parts[x] for x in names))
 
 
+@pytest.mark.parametrize("engine", ["plain", "fast", "torch"])
+def test_each_run_of_a_sublayer_can_be_read_and_patched(engine):
+    model = byhand.create(["abc"], layers=2, width=8, heads=2, block=BLOCKS["twice!"])
+    model.weights.flat[:] = np.random.default_rng(0).normal(size=len(model.weights.flat))
+    model = byhand.Model(model.saved, "twice", engine)
+    trace, found = model.explain("abc"), model.activations("abc", "decoder.1.*.head0.weights")
+    assert list(found) == [f"decoder.1.{x}.head0.weights" for x in ("attention", "attention_2")]
+    for name, weights in found.items():
+        assert_same(weights, trace[name])
+
+    table, step = model.patch("abc", "acc", "a", "b", "layers"), "decoder.0.feed_forward_2.output"
+    assert table.columns == ["attention", "feed_forward", "attention_2", "feed_forward_2"]
+    a, b = model.logits("acc", replace={step: trace[step]})[-1, model.encode("ab")[1:]]
+    assert table.values[0, 3] == pytest.approx(a - b, abs=1e-3)
+
+
 @pytest.mark.parametrize("wrapped", ["attention", "feed_forward", "sublayer", "nothing"])
 def test_a_parallel_block_stays_parallel_whatever_its_parts_are(wrapped):
     class Passing(Layer):

@@ -23,15 +23,12 @@ from byhand.errors import ByhandError, users_line
 class Tensor:
     """An op's result: a matrix, usually [tokens, width], and the name that the tape knows it by."""
 
-    __slots__ = ("name", "origin", "value")
+    __slots__ = ("name", "origin", "shape", "value")
 
     def __init__(self, name: str, value: Array, origin: object = None) -> None:
         self.name, self.origin = name, origin  # the pass that it belongs to, if only to one
         self.value = value  # on the torch engine, a torch.Tensor; `Ops.array` gives NumPy on all
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.value.shape)
+        self.shape: tuple[int, ...] = tuple(value.shape)
 
 
 Operand: TypeAlias = Tensor | Parameter
@@ -59,10 +56,12 @@ class Scope(NamedTuple):
     stack: str = ""  # "encoder" or "decoder"; empty for the logits and the loss
     layer: int | None = None  # the block's index; None outside the blocks
     sublayer: str = "output"  # such as "input", "attention" or "final_norm"; empty in a bare block
+    run: int = 1  # a block may run a sublayer several times
 
     def __str__(self) -> str:
         parts = self.stack, "" if self.layer is None else str(self.layer), self.sublayer
-        return ".".join(filter(None, parts))
+        name = ".".join(filter(None, parts))
+        return name if self.run == 1 else f"{name}_{self.run}"
 
 
 # Called with a key, some arrays and a function. See `Ops.replayer`.
@@ -89,15 +88,6 @@ FROM_ANOTHER_PASS = (
 
 def unknown_parameter(name: str) -> ByhandError:
     return _mistake(name, "has no weights. Store it on its layer, or in a list or dict there")
-
-
-def _numbered(name: str, taken: set[str]) -> str:
-    """The first of name, name_2, name_3 … that is not taken."""
-    found, number = name, 1
-    while found in taken:
-        number += 1
-        found = f"{name}_{number}"
-    return found
 
 
 def _row_numbers(name: str, rows: Any) -> Array:
@@ -267,13 +257,15 @@ class Ops(ABC):
     def inside(self, sublayer: str) -> Iterator[None]:
         """The ops of a sublayer. If it has run before, they are named for where it runs now."""
         outer, renamed = self.scope, self.renamed
-        block, name = f"{outer.stack}.{outer.layer}.", sublayer
+        own_name = sublayer.removeprefix(f"{outer.stack}.{outer.layer}.")
+        self.scope = Scope(outer.stack, outer.layer, own_name)
+        if self.named and sublayer in self.sublayers:
+            self.scope = Scope(outer.stack, outer.layer, sublayer.rpartition(".")[2])
+            while str(self.scope) in self.sublayers:
+                self.scope = self.scope._replace(run=self.scope.run + 1)
+            self.renamed = sublayer, str(self.scope)
         if self.named:
-            if sublayer in self.sublayers:
-                name = _numbered(block + sublayer.rpartition(".")[2], self.sublayers)
-                self.renamed = sublayer, name
-            self.sublayers.add(name)
-        self.scope = Scope(outer.stack, outer.layer, name.removeprefix(block))
+            self.sublayers.update([sublayer, str(self.scope)])
         yield
         self.scope, self.renamed = outer, renamed
 
@@ -296,16 +288,20 @@ class Ops(ABC):
             name = now + name.removeprefix(usual)
         if name in self.weights.arrays:
             raise ByhandError(f"{users_line()}: an op and a parameter are both called {name}.")
-        name = _numbered(name, self.names)
-        self.names.add(name)
-        return name
+        found, number = name, 1
+        while found in self.names:
+            number += 1
+            found = f"{name}_{number}"
+        self.names.add(found)
+        return found
 
     def apply(self, kind: str, name: str, *inputs: Operand, **settings: Any) -> Tensor:
         """Run one op. Gradients flow back to its inputs, and not to its settings."""
         for x in inputs:
             if type(x) is Tensor and x.origin is not self.origin and x.origin is not None:
                 raise _mistake(name, f"reads {x.name} {FROM_ANOTHER_PASS}")
-        name = self.unique(name)
+        if self.named:
+            name = self.unique(name)
         if self.observer:
             self.observer(kind, name, inputs, settings)
         return Tensor(name, self.compute(kind, name, inputs, settings), self.origin)

@@ -42,12 +42,12 @@ def fits(config: Config, block: type[Block]) -> bool:
     if not suits or block is Block:
         return suits
     # A block of the user's own may lack attention's matrices, or have frozen them.
-    names = [f"decoder.{layer}" for layer in (0, config.layers - 1)]
-    stock, own = (
-        [x for name in names for x in kind(name, config, False).parameters()]
-        for kind in (Block, block)
-    )
-    return {x for x in stock if ".attention." in x.name} <= {x for x in own if x.trainable}
+    for name in ("decoder.0", f"decoder.{config.layers - 1}"):
+        needed = Block(name, config, False).attention.parameters()
+        trainable = [x for x in block(name, config, False).parameters() if x.trainable]
+        if not set(needed) <= set(trainable):
+            return False
+    return True
 
 
 def circuit(config: Config) -> dict[str, Array]:

@@ -13,7 +13,9 @@ def count_parameters(config: Config) -> int:
         model = Transformer(replace(config, layers=layers, encoder_layers=encoder_layers))
         return sum(parameter.size for parameter in model.parameters())
 
-    encoder = min(config.encoder_layers, 1)
-    least = size(1, encoder)
-    more = (config.layers - 1) * (size(min(config.layers, 2), encoder) - least)
-    return least + more + (config.encoder_layers - encoder) * (size(1, 2 * encoder) - least)
+    first = min(config.encoder_layers, 1)  # the encoder's, if there is one
+    smallest = size(1, first)
+    decoder_layer = size(min(config.layers, 2), first) - smallest
+    encoder_layer = size(1, 2 * first) - smallest
+    further = (config.layers - 1) * decoder_layer + (config.encoder_layers - first) * encoder_layer
+    return smallest + further

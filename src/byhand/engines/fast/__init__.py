@@ -28,36 +28,35 @@ from byhand.engines.tape import Op
 REUSED_TABLE = 1 << 21  # numbers
 SHORT_LIST = 64  # tokens; the kernel's insertion sort is quadratic
 # Each stands for several plain ops.
-FUSED: dict[str, type[FastOp]] = {
-    "fused_loss": Loss,
-    "fused_log_probs": LogProbs,
-    "fused_lora": Lora,
-}
 
 
 class Fast(Plain, KernelTape):
-    kernels: ClassVar[dict[type[Op], type[FastOp]]] = {
-        plain.basic.Gather: basic.Gather,
-        plain.basic.Put: basic.Put,
-        plain.basic.Linear: basic.Linear,
-        plain.basic.Unembed: basic.Unembed,
-        plain.basic.Add: basic.Add,
-        plain.basic.Multiply: basic.Multiply,
-        plain.basic.Scale: basic.Scale,
-        plain.activations.Relu: activations.Relu,
-        plain.activations.SquaredRelu: activations.SquaredRelu,
-        plain.activations.Gelu: activations.Gelu,
-        plain.activations.ExactGelu: activations.ExactGelu,
-        plain.activations.Silu: activations.Silu,
-        plain.norms.LayerNorm: Norm,
-        plain.norms.RmsNorm: Norm,
-        plain.positions.Sinusoids: positions.Sinusoids,
-        plain.positions.Rotate: positions.Rotate,
-        plain.attention.Attend: Attend,
-        plain.dropout.Dropout: basic.Dropout,
-        plain.rearranging.Scatter: basic.Scatter,
-        plain.rearranging.Shift: routing.Shift,
-        plain.routing.Combine: routing.Combine,
+    kernels: ClassVar[dict[str, type[FastOp]]] = {
+        "gather": basic.Gather,
+        "put": basic.Put,
+        "linear": basic.Linear,
+        "unembed": basic.Unembed,
+        "add": basic.Add,
+        "multiply": basic.Multiply,
+        "scale": basic.Scale,
+        "relu": activations.Relu,
+        "relu2": activations.SquaredRelu,
+        "gelu": activations.Gelu,
+        "gelu_exact": activations.ExactGelu,
+        "silu": activations.Silu,
+        "layer_norm": Norm,
+        "rms_norm": Norm,
+        "sinusoids": positions.Sinusoids,
+        "rotate": positions.Rotate,
+        "attend": Attend,
+        "dropout": basic.Dropout,
+        "scatter": basic.Scatter,
+        "shift": routing.Shift,
+        "combine": routing.Combine,
+        # These have no plain op of their own: each does the work of several.
+        "fused_loss": Loss,
+        "fused_log_probs": LogProbs,
+        "fused_lora": Lora,
     }
 
     adam = staticmethod(updates.adam)
@@ -93,25 +92,18 @@ class Fast(Plain, KernelTape):
 
     def new_op(self, kind: str, name: str, inputs: list[str], settings: Mapping[str, Any]) -> Op:
         """The op's kernel, if it has one that is known to do the same. Else the plain op."""
-        kernel = self.kernel_for(kind, settings)
-        if kernel and self.hooks:
+        kernel = self.kernels.get(kind)
+        if kernel is None or (settings and not kernel.accepts(settings)):
+            return super().new_op(kind, name, inputs, settings)
+        if self.hooks:
             plain_op = super().new_op(kind, name, inputs, settings)
             if wanted := plain_op.hooked_inside(self.hooks, settings.get("heads", 0)):
                 if kernel is not Attend or self.learning:
                     return plain_op
                 return hooked_attend(self, plain_op, self.hooks, wanted, settings["mask"])
-        if kernel is None:
-            return super().new_op(kind, name, inputs, settings)
         op = kernel(self, name, inputs)
         op.kind = kind
         return op
-
-    def kernel_for(self, kind: str, settings: Mapping[str, Any]) -> type[FastOp] | None:
-        if kind in FUSED:
-            return FUSED[kind]
-        op = self.table.get(kind, Op)
-        kernel = self.kernels.get(op)
-        return kernel if kernel and kernel.accepts(settings) else None
 
     def lora(
         self, name: str, x: Tensor, weight: Parameter, bias: Parameter | None, *adapter: Parameter

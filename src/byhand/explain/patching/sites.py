@@ -107,7 +107,7 @@ class Baseline:
             self.awaited.add(name)
         if self.over == "layers" and kind == "residual":
             row, step = f"{scope.stack}.{scope.layer}", inputs[1].name
-            self.sites.append(Site(row, scope.sublayer, step, scope.layer or 0))
+            self.sites.append(Site(row, str(scope).removeprefix(f"{row}."), step, scope.layer or 0))
             self.awaited.add(step)
         for x in inputs:
             if isinstance(x, Tensor) and x.name in self.awaited:

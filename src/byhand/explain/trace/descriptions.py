@@ -1,7 +1,5 @@
 """A sentence on what each step does, and why. The maths is not here: it comes from the engine."""
 
-import re
-
 from byhand.arrays import Parameter
 from byhand.engines.tape import Derivative, Op
 
@@ -82,8 +80,7 @@ ROLES = {
 
 def of_step(op: Op, label: str) -> str:
     if not label and op.kind in PURPOSEFUL:
-        word = op.name.rpartition(".")[2]
-        sublayer = re.sub(r"_\d+$", "", op.scope.sublayer)  # one that runs again is numbered
+        word, sublayer = op.name.rpartition(".")[2], op.scope.sublayer
         for key in (f"{sublayer}.{word}", f"{sublayer.removeprefix('cross_')}.{word}", word):
             if key in PURPOSES:
                 return PURPOSES[key]

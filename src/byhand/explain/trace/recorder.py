@@ -48,7 +48,7 @@ class Recorder(Plain):
         """A layer that a block calls outside any `Residual` has a section of its own too."""
         name, scope = super().unique(name), self.scope
         block = f"{scope.stack}.{scope.layer}."
-        if scope.layer is not None and block + scope.sublayer not in self.sublayers:
+        if scope.layer is not None and str(scope) not in self.sublayers:
             part = name.removeprefix(block).partition(".")[0]
             self.scope = scope._replace(sublayer=part if block + part in self.layer_names else "")
         return name

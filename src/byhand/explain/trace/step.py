@@ -90,6 +90,8 @@ class Section(NamedTuple):
             title = f"{stack} {sublayer}".replace("_", " ")
         else:
             title = "prediction and loss"
+        if self.scope.run > 1:
+            title += f", run {self.scope.run}"
         heading = {"grad": "Backward", "after": "After the update"}.get(self.phase)
         return f"{heading}: {title}" if heading else title.capitalize()
 

@@ -175,8 +175,7 @@ def _section(section: Section) -> Json:
     named: Json = {"name": section.name, "title": section.title, "phase": section.phase}
     if section.phase == "update":
         return named
-    scope = section.scope
-    return named | {"stack": scope.stack, "layer": scope.layer, "sublayer": scope.sublayer}
+    return named | section.scope._asdict()
 
 
 def _axis(axis: Axis) -> Json:

@@ -173,9 +173,10 @@ function drawTally({ scene, link }, { token: chosen, rival, margin, voters, vote
   const nameOf = ({ section, head }) => {
     if (section.layer === null)
       return section.sublayer === "input" ? "embedding" : section.title.toLowerCase();
-    if (head === null) return `layer ${section.layer}, ${titleOf(section).toLowerCase()}`;
+    const layer = `layer ${section.layer}${section.run === 1 ? "" : `, run ${section.run}`}`;
+    if (head === null) return `${layer}, ${titleOf(section).toLowerCase()}`;
     const cross = section.sublayer === "cross_attention" ? "cross " : "";
-    return `layer ${section.layer}, ${cross}head ${head}`;
+    return `${layer}, ${cross}head ${head}`;
   };
   /** @param {Vote} voter @param {Attributes} attributes @param {...Child} children */
   const linked = (voter, attributes, ...children) =>

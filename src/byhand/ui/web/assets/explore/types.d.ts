@@ -68,6 +68,7 @@ interface SectionRecord {
   stack?: string;
   layer?: number | null;
   sublayer?: string;
+  run?: number;
 }
 
 /** `section`, `about` and the axes are places in the scene's other lists. */
