@@ -9,7 +9,9 @@ from byhand.api.model import Model, load
 from byhand.api.train import train
 from byhand.errors import ByhandError
 from byhand.explain.render.abridge import Selection
+from byhand.explain.render.document import blocks_of
 from byhand.explain.render.terminal import Screen
+from byhand.explain.trace.notation import TEXT
 from byhand.options import TrainOptions
 from byhand.settings import as_flags
 from byhand.ui import reports
@@ -94,7 +96,8 @@ def _show_a_step(model: Model, show: Callable[[str], None]) -> None:
     trace = model.explain()
     step = trace.record["decoder.0.attention.head0.scores"]
     show(f"\nOne of the {len(trace)} steps that the trained model takes, worked out:\n")
-    show("\n".join(Screen().step(Selection.within([step], math.inf, 4).shown[0], 4)))
+    (shown,) = Selection.within([step], math.inf, 4).shown
+    show(Screen().text(blocks_of(shown, TEXT, decimals=4, terms=8)))
 
 
 def loss_floor(corpus: list[str]) -> float:

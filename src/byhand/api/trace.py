@@ -12,8 +12,10 @@ from byhand.explain.exercise import Exercise
 from byhand.explain.render import latex, markdown, pdf, terminal
 from byhand.explain.render.abridge import MOST_CELLS, Selection
 from byhand.explain.render.data import as_json
+from byhand.explain.render.document import document
 from byhand.explain.render.lens import Lens
 from byhand.explain.render.working import work_out
+from byhand.explain.trace.notation import TEXT
 from byhand.explain.trace.step import Record, Step
 from byhand.model.transformer import Transformer
 from byhand.store.guard import Guard
@@ -103,7 +105,8 @@ class Trace(Mapping[str, Array]):
         self, width: int = 80, colour: bool = False, full: bool = False, decimals: int = DECIMALS
     ) -> str:
         selection = self._to_read(terminal.CELLS, full, decimals)
-        return "\n".join(terminal.Screen(width, colour).walkthrough(self.record, selection))
+        blocks = document(self.record, selection, TEXT, terminal.TERMS)
+        return terminal.Screen(width, colour).text(blocks)
 
     def _to_read(self, cells: int, full: bool, decimals: int) -> Selection:
         """A lesson is read from end to end, so it is cut shorter, unless steps are chosen."""

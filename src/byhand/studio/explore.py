@@ -14,7 +14,7 @@ from byhand.arrays import Array
 from byhand.data.kinds import AnswerKind, Kind, TaskKind
 from byhand.errors import ByhandError
 from byhand.explain.render.abridge import Selection, some
-from byhand.explain.render.table import cautions
+from byhand.explain.render.headings import cautions
 from byhand.explain.request import Setup, record_of
 from byhand.explain.trace.attribution import ResidualStream, residual_stream
 from byhand.explain.trace.chain import chain_of

@@ -15,7 +15,7 @@ from byhand.explain.check.marks import Marks, mark_sheet
 from byhand.explain.classroom.worksheets import without_copies
 from byhand.explain.drawing import WeightSampler, refuse_if_large, template_record
 from byhand.explain.exercise import Exercise, constants_of, needed_for
-from byhand.explain.render.table import legend
+from byhand.explain.render.headings import legend
 from byhand.explain.render.working import Writer
 from byhand.explain.request import Setup, record_of
 from byhand.explain.sheet_format import SheetInfo

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 
 import numpy as np
 
 from byhand.arrays import Array
 from byhand.engines.plain.softmax import is_masked
-from byhand.explain.trace.step import Axis, Section, Step
+from byhand.explain.trace.step import Axis, Step
 
 SIDES = (10**9, 256, 128, 64, 48, 32, 24, 16, 12, 8, 6, 4)
 MOST_CELLS = 20_000_000  # in output that is not abridged
@@ -64,10 +63,6 @@ class Selection:
         side = next((n for n in SIDES if shapes.clip(0, n).prod(1).sum() <= cells), SIDES[-1])
         shown = [Shown(step, some(step.rows, side), some(step.columns, side)) for step in steps]
         return cls(shown, side, decimals)
-
-    def sections(self) -> list[tuple[Section, list[Shown]]]:
-        runs = groupby(self.shown, lambda shown: shown.step.section)
-        return [(section, list(run)) for section, run in runs]
 
     def notice(self) -> str:
         cut = [shown.step for shown in self.shown if max(shown.step.shape) > self.side]

@@ -4,7 +4,7 @@ import json
 from typing import NotRequired, TypedDict
 
 from byhand.explain.render.abridge import Selection, Shown
-from byhand.explain.render.table import tokens_of
+from byhand.explain.render.headings import tokens_of
 from byhand.explain.render.working import work_out
 from byhand.explain.sheet_format import SheetInfo
 from byhand.explain.trace.chain import chain_of

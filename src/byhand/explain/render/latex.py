@@ -78,22 +78,23 @@ def _written(block: Block) -> str:
             return rf"{{\LARGE\bfseries {escaped(text)}\par}}"
         case Words("section", text):
             return rf"\section{{{escaped(text)}}}"
-        case Words("step", name):
-            return rf"\subsubsection{{\ttfamily {escaped(name)}}}"
+        case Lines("step", [name, size]):
+            return rf"\subsubsection{{\texttt{{{escaped(name)}}} \mdseries({escaped(size)})}}"
+        case Words("legend", _):
+            return LEGEND
+        case Words("equation", equation):
+            return rf"\qquad $\displaystyle {equation}$"
         case Words(_, text):
             return escaped(text)
         case Lines("facts", lines):
             return " \\\\\n".join(map(escaped, lines))
-        case Lines("equation", (equation,)):
-            return rf"\qquad $\displaystyle {equation}$"
-        case Lines("working", lines):
+        case Lines(_, lines):
             return "\n\n".join(rf"\qquad $\displaystyle = {line}$" for line in lines)
         case Cells("matrix", rows):
             return _matrix(rows)
         case Cells(_, rows):
             body = _rows([list(map(escaped, row)) for row in rows])
             return f"\\begin{{tabular}}{{{'l' * len(rows[0])}}}\n{body}\n\\end{{tabular}}"
-    return LEGEND
 
 
 def _matrix(rows: Grid) -> str:

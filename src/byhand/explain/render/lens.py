@@ -1,6 +1,7 @@
 """The logit lens at every position, as a table."""
 
 from byhand.arrays import Array
+from byhand.explain.render.document import Cells
 from byhand.explain.render.terminal import Screen
 from byhand.explain.trace.lens import lens
 from byhand.explain.trace.step import Record
@@ -20,4 +21,4 @@ class Lens(dict[str, Array]):
         for probabilities in self.values():
             for row, p in zip(rows, probabilities, strict=True):
                 row.append(f"{self.vocabulary[p.argmax()]} {p.max():4.0%}")
-        return "\n".join(Screen().table([header, *rows])).lstrip("\n")
+        return Screen().text([Cells("table", [header, *rows])])

@@ -17,22 +17,23 @@ def markdown(record: Record, selection: Selection) -> bytes:
 
 def _written(block: Block) -> str:
     match block:
-        case Words("step", name):
-            return f"### `{name}`"
+        case Lines("step", [name, size]):
+            return f"### `{name}` ({size})"
+        case Words("legend", _):
+            return LEGEND
+        case Words("equation", equation):
+            return f"$$\n{equation}\n$$"
         case Words(kind, text):
             return {"title": "# ", "section": "## "}.get(kind, "") + escaped(text)
         case Lines("facts", lines):
-            return "\n".join(f"- {escaped(line)}" for line in lines)
-        case Lines("equation", (equation,)):
-            return f"$$\n{equation}\n$$"
-        case Lines("working", lines):
+            return "\n".join(f"- {escaped(line.strip())}" for line in lines)
+        case Lines(_, lines):
             maths = " \\\\\n".join(f"&= {line}" for line in lines)
             return f"$$\n\\begin{{aligned}}\n{maths}\n\\end{{aligned}}\n$$"
         case Cells(kind, texts):
             header, *rows = ([escaped(text) for text in row] for row in texts)
             alignment = [":--"] + ["--:" if kind == "matrix" else ":--"] * (len(header) - 1)
             return "\n".join(f"| {' | '.join(line)} |" for line in (header, alignment, *rows))
-    return LEGEND
 
 
 def escaped(text: str) -> str:

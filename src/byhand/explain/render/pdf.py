@@ -16,7 +16,7 @@ from byhand.errors import ByhandError
 from byhand.explain.exercise import INSTRUCTIONS, Exercise, constants_of
 from byhand.explain.render.abridge import Selection
 from byhand.explain.render.document import Grid, document, on_paper, pieces
-from byhand.explain.render.table import title
+from byhand.explain.render.headings import title
 from byhand.explain.trace.notation import (
     ATOM,
     COMPARED,

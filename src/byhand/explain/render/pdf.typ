@@ -46,14 +46,14 @@
 
 #let walkthrough(blocks) = {
   set page(numbering: "1")
-  for (kind, content) in blocks {
+  for (kind, content, ..) in blocks {
     if kind == "title" { text(size: 18pt, weight: "bold", fill: accent, content); parbreak() }
     if kind == "section" { heading(level: 1, content) }
-    if kind == "step" { block(above: 1.6em, sticky: true, name(content)) }
+    if kind == "step" { block(above: 1.6em, sticky: true, name(content.first()) + h(1em) + label(content.last())) }
     if kind == "paragraph" { block(sticky: true, content) }
     if kind == "facts" { par(content.join(linebreak())) }
     if kind == "legend" { par(legend) }
-    if kind == "equation" { block(sticky: true, inset: (left: 2em, y: 3pt), maths(content.first())) }
+    if kind == "equation" { block(sticky: true, inset: (left: 2em, y: 3pt), maths(content)) }
     if kind == "working" {
       for line in content { block(inset: (left: 2em, y: 2pt), maths("= " + line)) }
     }

@@ -2,16 +2,21 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from byhand.explain.render import table
-from byhand.explain.render.abridge import Selection, Shown
-from byhand.explain.render.working import work_out
-from byhand.explain.trace.chain import chain_of
-from byhand.explain.trace.step import Candidate, Record
+from byhand.explain.render.document import (
+    LONGEST_LABEL,
+    Block,
+    Cells,
+    Grid,
+    Lines,
+    Words,
+    shortened,
+)
 
 CELLS = 40_000
-LONGEST_LABELS = 28, 12  # of a row, and of a column
+TERMS = 16  # of a sum that are written out
+LONGEST_COLUMN_LABEL = 12
 BOLD, DIM, CYAN, MARKED = "1", "2", "36", "1;33"
 
 
@@ -19,79 +24,45 @@ class Screen:
     def __init__(self, width: int = 80, colour: bool = False) -> None:
         self.width, self.colour = max(width, 40), colour
 
-    def walkthrough(self, record: Record, selection: Selection) -> Iterator[str]:
-        yield self.styled(table.title(record), BOLD)
-        for line in [*table.introduction(record), table.legend(record)]:
-            yield self.wrapped(line)
-        if record.search and len(selection.shown) == len(record.select()):  # not with --only
-            yield from self.translation(record)
-        for section, steps in selection.sections():
-            yield self.heading(section.title)
-            for shown in steps:
-                yield "\n" + "\n".join(self.step(shown, selection.decimals))
-        if notice := selection.notice():
-            yield "\n" + self.wrapped(notice)
+    def text(self, blocks: Iterable[Block]) -> str:
+        text = "\n".join(line for block in blocks for line in self.lines(block))
+        return re.sub(r"\n{3,}", "\n\n", text).strip("\n")  # blocks share the gap between them
 
-    def translation(self, record: Record) -> Iterator[str]:
-        from rich.cells import cell_len
+    def lines(self, block: Block) -> Iterator[str]:
+        match block:
+            case Words("title", text):
+                yield self.styled(text, BOLD)
+            case Words("section", text):
+                yield "\n" + self.styled(f"━━ {text} ".ljust(self.width, "━"), BOLD)
+            case Words("equation", text):
+                yield self.styled(self.wrapped(text, "  ", "      "), CYAN)
+            case Words(_, text):
+                yield self.wrapped(text, "  ")
+            case Lines("step", [name, size]):
+                gap = "  " if len(name) + len(size) + 2 <= self.width else "\n  "
+                # A long name breaks after a dot.
+                name = "\n  ".join(re.findall(rf".{{1,{self.width - 3}}}(?:\.|$)", name))
+                yield "\n" + self.styled(name, BOLD) + gap + self.styled(size, DIM)
+            case Lines("facts", lines):
+                yield from (self.wrapped(line, "  ", "    ") for line in lines)
+            case Lines("working", lines):
+                for line in lines:
+                    # Lines break only before a + or −, so that a product stays whole.
+                    glued = re.sub(r" (?![+−] |\S+,)", "\0", f"= {line}")
+                    if max(map(len, glued.split())) >= self.width - 8:
+                        glued = f"= {line}"
+                    yield self.wrapped(glued, "    ", "      ").replace("\0", " ")
+            case Cells(_, rows, worked):
+                yield from self.table(rows, {worked: MARKED} if worked else {})
+                yield ""
 
-        yield self.heading("Beam search")
-        yield self.wrapped(table.SEARCH)
-        for length, beam in enumerate(record.search, 1):
-            yield self.styled(f"\n  token {length}", DIM)
-            for candidate in beam:
-                text = " ".join(candidate.tokens)
-                while cell_len(text) > self.width - 14:
-                    text = "…" + text[2:]
-                yield self.styled(_scored(candidate) + text, MARKED if candidate.chosen else "")
-        yield self.styled("\n  the translations that it found", DIM)
-        for found in table.translations(record):
-            start = _scored(found)
-            yield self.wrapped(repr(found.text), start, " " * len(start))
-        yield self.heading("Alignment")
-        yield self.wrapped(table.ALIGNMENT)
-        yield from self.table(table.alignment_grid(record))
-
-    def heading(self, title: str) -> str:
-        return "\n" + self.styled(f"━━ {title} ".ljust(self.width, "━"), BOLD)
-
-    def step(self, shown: Shown, decimals: int) -> Iterator[str]:
-        step = shown.step
-        gap = "  " if len(step.name) + len(shown.size) + 2 <= self.width else "\n  "
-        # A long name breaks after a dot.
-        name = "\n  ".join(re.findall(rf".{{1,{self.width - 3}}}(?:\.|$)", step.name))
-        yield self.styled(name, BOLD) + gap + self.styled(shown.size, DIM)
-        yield self.wrapped(step.about, "  ")
-        for label, sentence in step.chain_rule.labelled() if step.chain_rule else []:
-            yield self.wrapped(f"{label}: {sentence}", "  ", "    ")
-        if equation := step.equation():
-            yield self.styled(self.wrapped(equation, "  ", "      "), CYAN)
-        row, column = shown.example
-        working = work_out(step, row, column, decimals=decimals)
-        marked = (list(shown.rows).index(row) + 1, list(shown.columns).index(column) + 1)
-        yield from self.table(table.grid(shown, decimals), {marked: MARKED} if working else {})
-        if working:
-            yield "\n" + self.wrapped(f"{step.place(row, column)}:", "  ")
-            for line in working.lines:
-                # Lines break only before a + or −, so that a product stays whole.
-                glued = re.sub(r" (?![+−] |\S+,)", "\0", f"= {line}")
-                if max(map(len, glued.split())) >= self.width - 8:
-                    glued = f"= {line}"
-                yield self.wrapped(glued, "    ", "      ").replace("\0", " ")
-            if working.note:
-                yield self.styled(self.wrapped(working.note, "    "), DIM)
-        if chain := chain_of(step, row, column):
-            yield from self.table(chain.grid(decimals))
-
-    def table(
-        self, rows: list[list[str]], styles: Mapping[tuple[int, int], str] = {}
-    ) -> Iterator[str]:
+    def table(self, rows: Grid, styles: Mapping[tuple[int, int], str] = {}) -> Iterator[str]:
         """`styles` has those of some cells. Columns that do not fit go into a further block."""
         from rich.cells import cell_len, set_cell_size
 
-        of_row, of_column = min(LONGEST_LABELS[0], self.width // 3), LONGEST_LABELS[1]
-        rows = [[_shortened(label, of_row), *cells] for label, *cells in rows]
-        rows[0][1:] = [_shortened(label, of_column) for label in rows[0][1:]]
+        longest = min(LONGEST_LABEL, self.width // 3)
+        rows = [[shortened(label, longest), *cells] for label, *cells in rows]
+        rows[0][1:] = [shortened(label, LONGEST_COLUMN_LABEL) for label in rows[0][1:]]
         label_width, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
         width, room = max(widths) + 1, self.width - label_width - 2
         if (width + 1) * len(widths) <= room:
@@ -114,14 +85,3 @@ class Screen:
 
     def styled(self, text: str, style: str) -> str:
         return f"\x1b[{style}m{text}\x1b[0m" if self.colour and style else text
-
-
-def _scored(candidate: Candidate) -> str:
-    mark = "*" if candidate.chosen else " "
-    return f"  {mark} {candidate.log_probability:8.3f}  "
-
-
-def _shortened(label: str, longest: int) -> str:
-    from rich.cells import cell_len, set_cell_size
-
-    return label if cell_len(label) <= longest else set_cell_size(label, longest - 1) + "…"

@@ -21,7 +21,7 @@ from byhand.explain.exercise import (
     decimals_for,
     with_operands,
 )
-from byhand.explain.render.table import introduction, legend, title
+from byhand.explain.render.headings import introduction, legend, title
 from byhand.explain.render.working import Writer
 from byhand.explain.sheet_format import ANSWER, SETUP, STEP, STUDENT, SheetInfo
 from byhand.explain.trace.formula import Apply, Cell, Fold, Index, at

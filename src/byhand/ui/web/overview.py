@@ -12,7 +12,7 @@ import numpy as np
 from byhand.arrays import IGNORED, Array, Weights
 from byhand.engines.plain import Plain
 from byhand.engines.plain.softmax import MASKED
-from byhand.explain.render import table
+from byhand.explain.render import headings
 from byhand.explain.render.pictures import Bar, embedding_map, most_probable, next_tokens
 from byhand.explain.trace.attribution import ResidualStream, attributions, mixes_heads
 from byhand.explain.trace.lens import layer_outputs, lens
@@ -100,7 +100,7 @@ def _projections(steps: list[Step], heads: Step) -> list[str]:
 
 def overview(record: Record, decimals: int) -> Json:
     """What stays the same when a weight is edited."""
-    translations = table.translations(record) if record.search else []
+    translations = headings.translations(record) if record.search else []
     text = record.setup.text  # of a conversation, the page shows the last message
     return {
         "model": record.model,
@@ -111,14 +111,14 @@ def overview(record: Record, decimals: int) -> Json:
         "isOwnTarget": record.own_target,
         "predictsNext": record.config.causal,
         "lesson": record.lesson and record.lesson.title,
-        "cautions": table.cautions(record),
+        "cautions": headings.cautions(record),
         "parts": [asdict(part) for part in parts(record)],
         "search": [[candidate._asdict() for candidate in beam] for beam in record.search],
         "translations": [candidate._asdict() for candidate in translations],
         "words": {
-            "legend": table.legend(record),
-            "alignment": table.ALIGNMENT,
-            "search": table.SEARCH,
+            "legend": headings.legend(record),
+            "alignment": headings.ALIGNMENT,
+            "search": headings.SEARCH,
         },
         "notation": {"rules": TEXT.rules, "decimals": decimals, "masked": MASKED / 10},
     }

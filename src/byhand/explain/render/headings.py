@@ -1,40 +1,16 @@
-"""What the text forms share: a step's numbers as rows of strings, and a record's heading."""
+"""What every form of the walkthrough says before the steps."""
 
-import numpy as np
-
-from byhand.arrays import IGNORED
-from byhand.engines.plain.softmax import is_masked
-from byhand.explain.render.abridge import Shown
 from byhand.explain.trace.step import Candidate, Record, Step
 
-
-def cell_texts(shown: Shown, decimals: int) -> list[list[str]]:
-    values, vocabulary = shown.values, shown.step.vocabulary
-    if vocabulary:
-        return [["none" if id == IGNORED else f"{id:.0f}" for id in row] for row in values]
-    largest = np.abs(values[~is_masked(values)]).max(initial=0)
-    if shown.step.is_whole:
-        form = "z.0f"
-    elif largest == 0 or 0.01 <= largest < 1e5:
-        form = f"z.{decimals}f"
-    else:
-        form = f"z.{decimals - 2}e"
-    return [["-∞" if is_masked(x) else format(x, form) for x in row] for row in values.tolist()]
-
-
-def grid(shown: Shown, decimals: int) -> list[list[str]]:
-    """A header row, then the rows. Each begins with its label."""
-    step = shown.step
-    header = ["", *(step.columns.labels[column] for column in shown.columns)]
-    rows = [
-        [step.rows.labels[row], *texts]
-        for row, texts in zip(shown.rows, cell_texts(shown, decimals), strict=True)
-    ]
-    if step.vocabulary:
-        header.append("token")
-        for row, (id,) in zip(rows, shown.values, strict=True):
-            row.append(step.token(id))
-    return [header, *rows]
+ALIGNMENT = (
+    "Where the decoder looks when each token of the target is due, whatever it then predicts: the "
+    "mean of all cross-attention."
+)
+SEARCH = (
+    "After each token the search keeps the most probable prefixes, shown with their log "
+    "probabilities. Of those that end, the best per token wins. A * marks its path."
+)
+LEGEND = "@ is a matrix product, × works cell by cell, and ∇x is the gradient of the loss by x."
 
 
 def title(record: Record) -> str:
@@ -97,26 +73,5 @@ def translations(record: Record) -> list[Candidate]:
     return sorted(found, key=lambda x: (not x.chosen, -x.log_probability / len(x.tokens)))
 
 
-def alignment_grid(record: Record) -> list[list[str]]:
-    """For each token of the translation, its attention to each source token, in per cent."""
-    shares = record.alignment()
-    if shares is None:
-        return []
-    rows = zip(tokens_of(record["labels"]), shares.tolist(), strict=True)
-    header = ["", *record["encoder.tokens"].rows.labels]
-    return [header, *([token, *(f"{x:.0%}" for x in row)] for token, row in rows)]
-
-
 def tokens_of(step: Step) -> list[str]:
     return [step.token(id) for id in step.value.ravel()]
-
-
-ALIGNMENT = (
-    "Where the decoder looks when each token of the target is due, whatever it then predicts: the "
-    "mean of all cross-attention."
-)
-SEARCH = (
-    "After each token the search keeps the most probable prefixes, shown with their log "
-    "probabilities. Of those that end, the best per token wins. A * marks its path."
-)
-LEGEND = "@ is a matrix product, × works cell by cell, and ∇x is the gradient of the loss by x."
