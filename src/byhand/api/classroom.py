@@ -17,7 +17,7 @@ from byhand.explain.request import Setup
 from byhand.generation.predictor import Predictor
 from byhand.options import FileOptions
 from byhand.settings import parse, refuse_given
-from byhand.store.guard import Guard
+from byhand.store.guard import Guard, free_file
 from byhand.ui.text import note
 
 FORMS = {".xlsx": tables.as_workbook, ".csv": tables.as_csv}
@@ -65,7 +65,7 @@ class ClassMarks(Gradebook):
 
     def save(self, out: str | os.PathLike[str]) -> Path:
         """Write the marks and the feedback as .xlsx or .csv."""
-        path = check_marks_path(out)
+        path = free_file(out, FORMS)
         Guard(self.inputs).write_file(path, FORMS[path.suffix.lower()](self))
         return path
 
@@ -88,11 +88,3 @@ def class_marks(
 ) -> ClassMarks:
     found = check_class(model, [Path(path).expanduser() for path in paths], given, note)
     return ClassMarks(found.entries, found.inputs)
-
-
-def check_marks_path(out: str | os.PathLike[str]) -> Path:
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in FORMS:
-        raise ByhandError(f"--out must end in {' or '.join(FORMS)}, and {path.name} does not.")
-    Guard(inputs=[]).check_file(path)
-    return path

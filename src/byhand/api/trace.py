@@ -18,7 +18,7 @@ from byhand.explain.render.working import work_out
 from byhand.explain.trace.notation import TEXT
 from byhand.explain.trace.step import Record, Step
 from byhand.model.transformer import Transformer
-from byhand.store.guard import Guard
+from byhand.store.guard import Guard, free_file
 from byhand.ui.web import page
 from byhand.ui.web.templates import framed
 
@@ -149,8 +149,7 @@ class Trace(Mapping[str, Array]):
         decimals: int = DECIMALS,
     ) -> list[Path]:
         """Write a file in the format of its ending. An exercise comes with its answer key."""
-        guard = Guard(self.inputs)
-        path = check_path(out, exercise, guard)
+        path = check_path(out, exercise)
         form = path.suffix.lower()
         if exercise:
             sheet = Exercise(self.record, self.steps, check_decimals(decimals))
@@ -161,7 +160,7 @@ class Trace(Mapping[str, Array]):
         else:
             files = {path: self.render(form, full, decimals)}
         for file, content in files.items():
-            guard.write_file(file, content)
+            Guard(self.inputs).write_file(file, content)
         return list(files)
 
 
@@ -187,18 +186,15 @@ def check_decimals(decimals: int) -> int:
     return int(decimals)
 
 
-def check_path(out: str | os.PathLike[str], exercise: bool, guard: Guard) -> Path:
+def check_path(out: str | os.PathLike[str], exercise: bool) -> Path:
     """The path, if its format is known and writing it loses no one's work."""
-    path = Path(out).expanduser()
-    form = path.suffix.lower()
-    if form not in (forms := EXERCISE_FORMS if exercise else FORMS):
-        endings = " or ".join(forms) + (" for an exercise" if exercise else "")
-        raise ByhandError(f"--out must end in {endings}, and {path.name} does not.")
-    if form == ".pdf":
-        pdf.need_typst()
-    guard.check_file(path)
     if exercise:
-        guard.check_file(key_of(path))
+        path = free_file(out, EXERCISE_FORMS, " for an exercise")
+        free_file(key_of(path), EXERCISE_FORMS)
+    else:
+        path = free_file(out, FORMS)
+    if path.suffix.lower() == ".pdf":
+        pdf.need_typst()
     return path
 
 

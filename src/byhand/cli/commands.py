@@ -136,9 +136,9 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write a page that shows how runs went: curves, samples, and the model forming."""
-    from byhand.ui.web.report import check_report_path
+    from byhand.store.guard import free_file
 
-    check_report_path(out)
+    free_file(out, [".html"])
     path = byhand.report(*runs, block=block).save(out)
     say_written([path], as_json)
 

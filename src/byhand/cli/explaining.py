@@ -108,10 +108,11 @@ def check(
         say(json.dumps(marks.as_json()) if as_json else wrapped(str(marks)))
         raise typer.Exit(1 if marks.slips or marks.unreadable else 0)
 
-    from byhand.api.classroom import check_marks_path
+    from byhand.api.classroom import FORMS
+    from byhand.store.guard import free_file
 
     if out:
-        check_marks_path(out)
+        free_file(out, FORMS)
     book = byhand.load(name, block=block).check_class(*answers, **setup)
     if feedback:
         book.save_feedback(feedback)

@@ -38,14 +38,13 @@ class Output:
     def check(self) -> None:
         """Refuse flags that do not fit together, before any long work."""
         from byhand.api.trace import check_decimals, check_path
-        from byhand.store.guard import Guard
 
         if self.names:
             self.refuse_beside("--list", {})
         if self.exercise and not self.out:
             raise ByhandError("--exercise needs a file to write, such as --out sheet.xlsx.")
         if self.out:
-            check_path(self.out, self.exercise, Guard(inputs=[]))
+            check_path(self.out, self.exercise)
         check_decimals(self.digits)
 
     @property

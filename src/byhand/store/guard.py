@@ -7,7 +7,7 @@ files are replaced. The writers of folders take a `Cleared` path, which only thi
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -130,6 +130,16 @@ class Guard:
                     f"{place} {reason}, so {output} cannot be the output, even with --overwrite. "
                     "Choose another name."
                 )
+
+
+def free_file(out: str | os.PathLike[str], endings: Collection[str], purpose: str = "") -> Path:
+    """Refuse an --out before any long work: one of an unknown format, or with anyone's work."""
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in endings:
+        wanted = " or ".join(endings) + purpose
+        raise ByhandError(f"--out must end in {wanted}, and {path.name} does not.")
+    Guard(inputs=[]).check_file(path)
+    return path
 
 
 def was_locked(folder: Path) -> bool:

@@ -13,7 +13,7 @@ from byhand.data.corpus import counted
 from byhand.errors import ByhandError
 from byhand.explain.request import base_name
 from byhand.store.folder import Json, SavedModel, block_flag
-from byhand.store.guard import Guard
+from byhand.store.guard import Guard, free_file
 from byhand.training.record import RunRecord
 from byhand.ui import reports
 from byhand.ui.web.templates import framed, saved_page
@@ -102,7 +102,7 @@ class Report:
         )
 
     def save(self, out: str | os.PathLike[str]) -> Path:
-        path = check_report_path(out)
+        path = free_file(out, [".html"])
         Guard(self.inputs).write_file(path, self.html())
         return path
 
@@ -113,14 +113,6 @@ def _card(run: RunReport) -> str:
   {" ".join(f"<p>{escape(fact)}</p>" for fact in run.facts)}
   <details><summary>The command</summary><code>{escape(run.command)}</code></details>
 </figure>"""
-
-
-def check_report_path(out: str | os.PathLike[str]) -> Path:
-    path = Path(out).expanduser()
-    if path.suffix.lower() != ".html":
-        raise ByhandError(f"--out must end in .html, and {path.name} does not.")
-    Guard(inputs=[]).check_file(path)
-    return path
 
 
 def _aligned(snapshots: list[Json]) -> list[Json]:
