@@ -27,4 +27,4 @@ def lesson(
         others = list(map(open_other, against if isinstance(against, list | tuple) else [against]))
         request["against"] = [base_name(other.name) for other in others]  # a file holds no path
     inputs = [path for x in (model, *others) for path in x.saved.inputs]
-    return Trace(record_of_lesson(model, request, others), model.transformer, inputs)
+    return Trace(record_of_lesson(model, request, others), inputs)

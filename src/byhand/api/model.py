@@ -262,7 +262,7 @@ class Model(Predictor):
 
         self.require_exact("explain")
         setup = Setup(text, target, backward, seed, optimizer, lr, beam)
-        return Trace(record_of(self, setup, replace), self.transformer, self.saved.inputs)
+        return Trace(record_of(self, setup, replace), self.saved.inputs)
 
     def lesson(self, topic: str, *texts: str, **options: Any) -> Trace:
         """Work through bpe, nearest, sampling, kv-cache, batch, adam, muon or checkpoints.

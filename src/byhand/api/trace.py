@@ -17,7 +17,6 @@ from byhand.explain.render.lens import Lens
 from byhand.explain.render.working import work_out
 from byhand.explain.trace.notation import TEXT
 from byhand.explain.trace.step import Record, Step
-from byhand.model.transformer import Transformer
 from byhand.store.guard import Guard, free_file
 from byhand.ui.web import page
 from byhand.ui.web.templates import framed
@@ -33,14 +32,10 @@ class Trace(Mapping[str, Array]):
     """`trace[name]` is a step's matrix. The names come in the order of the calculation."""
 
     def __init__(
-        self,
-        record: Record,
-        model: Transformer,
-        inputs: Sequence[Path] = (),
-        only: list[Step] | None = None,
+        self, record: Record, inputs: Sequence[Path] = (), only: list[Step] | None = None
     ) -> None:
         """`inputs` are the files that it was made from."""
-        self.record, self.model, self.inputs, self.chosen = record, model, inputs, only
+        self.record, self.inputs, self.chosen = record, inputs, only
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -77,15 +72,13 @@ class Trace(Mapping[str, Array]):
         """The steps with a pattern in their names, such as `decoder.0`, `head1` or `*.norm`."""
         if not patterns:
             return self
-        return Trace(
-            self.record, self.model, self.inputs, self.record.select(patterns, self.chosen)
-        )
+        return Trace(self.record, self.inputs, self.record.select(patterns, self.chosen))
 
     def lens(self) -> Lens:
         """What the model would predict if it stopped after each layer."""
         if self.chosen is not None:
             raise ByhandError("The lens reads every layer. Call lens() without only().")
-        return Lens(self.record, self.model)
+        return Lens(self.record)
 
     def arithmetic(
         self, name: str, row: int, column: int, decimals: int = DECIMALS, terms: int = 4096

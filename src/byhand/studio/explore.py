@@ -59,11 +59,6 @@ class SceneTrace:
     def stream(self) -> ResidualStream:
         return residual_stream(self.record)
 
-    def step(self, name: str) -> Step:
-        if name not in self.record:
-            raise ByhandError(f"There is no step called {name[:80]}.")
-        return self.record[name]
-
     def old(self, step: Step) -> Step | None:
         """The same step before the edits."""
         old = self.before and self.before.steps.get(step.name)
@@ -227,7 +222,7 @@ def steps(studio: Studio, request: StepsRequest) -> Cells:
     """Each step's equation, and some of its rows and columns."""
     trace = _trace_of(studio, request.scene)
     packer, found = Packer(trace.record), []
-    for step in map(trace.step, request.names):
+    for step in map(trace.record.step, request.names):
         rows, columns = some(step.rows, request.side), some(step.columns, request.side)
         found.append(trace.block(packer, step, rows, columns) | packer.derivation(step))
     return Cells(found, packer.labels())
@@ -242,7 +237,7 @@ class BlockRequest(SceneRequest):
 
 def block(studio: Studio, request: BlockRequest) -> Cells:
     trace = _trace_of(studio, request.scene)
-    step, packer = trace.step(request.name), Packer(trace.record)
+    step, packer = trace.record.step(request.name), Packer(trace.record)
     found = trace.block(packer, step, np.array(request.rows), np.array(request.columns))
     return Cells(found, packer.labels())
 
@@ -257,7 +252,7 @@ class CellRequest(SceneRequest):
 
 def cell(studio: Studio, request: CellRequest) -> Cells:
     trace = _trace_of(studio, request.scene)
-    step, packer = trace.step(request.name), Packer(trace.record)
+    step, packer = trace.record.step(request.name), Packer(trace.record)
     place = np.array([request.row]), np.array([request.column])
     found = trace.block(packer, step, *place)
     found["formulas"] = packer.formulas(step, *place, request.terms)
@@ -275,7 +270,7 @@ class FindRequest(SceneRequest):
 
 def find(studio: Studio, request: FindRequest) -> int | None:
     """Where a token is along an axis. One that begins a word comes before one that does not."""
-    step = _trace_of(studio, request.scene).step(request.name)
+    step = _trace_of(studio, request.scene).record.step(request.name)
     labels = list(getattr(step, request.axis).labels)
     token = request.token.replace(" ", "␣")
     return next((labels.index(x) for x in (f"␣{token}", token) if x in labels), None)
@@ -289,7 +284,7 @@ class PositionRequest(SceneRequest):
 
 def _trace_at(studio: Studio, request: PositionRequest) -> SceneTrace:
     trace = _trace_of(studio, request.scene)
-    rows, columns = trace.step("logits").shape
+    rows, columns = trace.record.step("logits").shape
     if request.position >= rows or (request.token or 0) >= columns:
         raise ByhandError("The text has no such position, or the model no such token.")
     return trace

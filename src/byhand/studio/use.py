@@ -146,7 +146,7 @@ def working(studio: Studio, request: WriteRequest) -> Download:
     """A page that works out the last token's draw. With its seed, a text comes out the same."""
     model, last = studio.models.get(request.model), deque[Draw](maxlen=1)
     list(continuation(model, request.prompt_for(model), request.options(), last.append))
-    trace = Trace(record_of_draw(model, last[0]), model.transformer)
+    trace = Trace(record_of_draw(model, last[0]))
     return Download("draw.html", trace.render(".html"))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from byhand.errors import ByhandError, suggestion
+from byhand.errors import ByhandError
 from byhand.explain.check.answers import (
     Answer,
     Sheet,
@@ -185,13 +185,8 @@ def _explained(model: Predictor, sheet: Sheet, given: Mapping[str, Any]) -> Reco
 
 
 def mark_sheet(record: Record, sheet: Sheet) -> Marks:
-    for name in sheet.answers:
-        if name not in record:
-            raise ByhandError(
-                f"There is no step called {name}.{suggestion(name, record)} "
-                "byhand explain --list shows the names."
-            )
-    asked = [step for name, step in record.items() if name in sheet.answers]
+    named = set(map(record.step, sheet.answers))
+    asked = [step for step in record.values() if step in named]
     answers: dict[Step, Answer] = {}
     unreadable = []
     for step in asked:

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from byhand.arrays import IGNORED
-from byhand.errors import ByhandError, suggestion
+from byhand.errors import ByhandError
 from byhand.explain.lessons.notes import Notes, quoted, tokens, words
 from byhand.explain.lessons.options import CheckpointsOptions
 from byhand.explain.request import base_name, record_of
 from byhand.explain.trace.setup import Setup
-from byhand.explain.trace.step import Lesson, Record, Step, phase_of
+from byhand.explain.trace.step import Lesson, phase_of
 from byhand.generation.predictor import Predictor
 from byhand.runtime import memory
 from byhand.store import checkpoints
@@ -29,7 +29,7 @@ def work_out(notes: Notes, options: CheckpointsOptions) -> Lesson:
     scored = np.flatnonzero(labels != IGNORED)
     for number, model in enumerate(_models(notes, options), 1):
         record = record_of(model, setup, ids=ids)
-        step = _step(record, name, model)
+        step = record.step(name)
         names.append(base_name(model.name))
         if number == 1:
             first, count = step, len(notes.others) + 2 if notes.others else 32
@@ -91,12 +91,3 @@ def _models(notes: Notes, options: CheckpointsOptions) -> Iterator[Predictor]:
         )
     for folder in folders:  # one at a time, so that only one is in memory
         yield Predictor(store.load_checkpoint(folder, model.saved), model.engines, str(folder))
-
-
-def _step(record: Record, name: str, model: Predictor) -> Step:
-    if name not in record:
-        raise ByhandError(
-            f"{model.name} has no step called {name}.{suggestion(name, record)} "
-            "explain --list shows the names."
-        )
-    return record[name]

@@ -10,6 +10,7 @@ from byhand.engines.plain.softmax import MASKED
 from byhand.explain.lessons.notes import Notes, array_of, quoted, tokens, words
 from byhand.explain.lessons.options import SamplingOptions
 from byhand.explain.trace.step import Axis, Labels, Lesson, Record
+from byhand.generation.decoder import Decoder
 from byhand.generation.generate import continuation
 from byhand.generation.options import GenerateOptions
 from byhand.generation.predictor import Predictor
@@ -86,17 +87,18 @@ def _draws_of_answer(notes: Notes, text: str | None, options: SamplingOptions) -
     model, sampling = notes.model, narrowed(Sampling, options)
     random, draws = np.random.default_rng(options.seed), list[Draw]()
     kind, start = model.kind, model.kind.start(text or "")
-    ids, prompt = start.ids, kind.packed(start.prompt)
-    while len(draws) < options.max_tokens and len(ids) <= model.config.context:
-        with model.engines.lend(len(ids)) as ops:
-            encoded = model.transformer.encode(ops, prompt)
-            logits = ops.array(model.transformer.next_logits(ops, kind.packed(ids), encoded))[0]
-            logits, number = kind.among_answers(logits.copy()), random.random()
-        sampling = replace(sampling, seen=np.array(ids))
-        draws.append(Draw(ids, logits, logits, sampling, number, sampling.choose(logits, number)))
-        ids = [*ids, draws[-1].token]
-        if ids[-1] in (*model.tokenizer.ends, *kind.labels.values()):
-            break
+    source = kind.packed(start.prompt) if model.transformer.encoder else None
+    ids = unread = start.ids
+    with model.engines.lend(len(ids)) as ops:
+        decoder = Decoder(model.transformer, ops, sources=source)
+        while len(draws) < options.max_tokens and len(ids) <= model.config.context:
+            logits = kind.among_answers(ops.array(decoder.append([unread]))[0].copy())
+            sampling, number = replace(sampling, seen=np.array(ids)), random.random()
+            token = sampling.choose(logits, number)
+            draws.append(Draw(ids, logits, logits, sampling, number, token))
+            if token in (*model.tokenizer.ends, *kind.labels.values()):
+                break
+            ids, unread = [*ids, token], [token]
     return draws
 
 

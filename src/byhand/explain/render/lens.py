@@ -5,14 +5,13 @@ from byhand.explain.render.document import Cells
 from byhand.explain.render.terminal import Screen
 from byhand.explain.trace.lens import lens
 from byhand.explain.trace.step import Record
-from byhand.model.transformer import Transformer
 
 
 class Lens(dict[str, Array]):
     """Maps the name of the decoder's input, and of each layer's output, to probabilities."""
 
-    def __init__(self, record: Record, model: Transformer) -> None:
-        super().__init__(lens(record, model))
+    def __init__(self, record: Record) -> None:
+        super().__init__(lens(record))
         self.tokens, self.vocabulary = record["logits"].rows.labels, record["logits"].columns.labels
 
     def __repr__(self) -> str:

@@ -1,7 +1,8 @@
 """Write out the arithmetic of one cell."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -76,10 +77,7 @@ class Writer:
         return self.notation.apply(fold.function, terms)
 
 
-@dataclass(frozen=True)
-class Working:
-    row: int
-    column: int
+class Working(NamedTuple):
     lines: list[str]  # equal to one another; the last is the value
     note: str
 
@@ -105,7 +103,7 @@ def work_out(
         place = formula.step.place(formula.rows.item(), formula.columns.item())
         note = f"Copied from {formula.step.name}, {place}."
     distinct = [line for n, line in enumerate(lines) if line not in lines[n + 1 :]]
-    return Working(row, column, distinct, note)
+    return Working(distinct, note)
 
 
 def _terms_worked_out(formula: Formula, read: Read) -> Formula:

@@ -23,10 +23,11 @@ def layer_outputs(record: Record) -> list[Step]:
     return list(ends.values())
 
 
-def lens(record: Record, model: Transformer, positions: slice = slice(None)) -> dict[str, Array]:
+def lens(record: Record, positions: slice = slice(None)) -> dict[str, Array]:
     """For the name of each layer's output: probabilities, [positions, vocabulary]."""
     if "logits" not in record.steps:
         raise ByhandError(f"{record.model} predicts no tokens, so it has no lens.")
+    model = Transformer(record.config)  # of which only the final norm and the output are used
     ends, weights = layer_outputs(record), dict(record.weights)
     for parameter in weights:  # the steps have any values that were replaced
         if (step := record.steps.get(parameter.name)) and isinstance(step.held, np.ndarray):

@@ -320,6 +320,15 @@ class Record(Mapping[str, Step]):
     def __len__(self) -> int:
         return len(self.complete())
 
+    def step(self, name: str) -> Step:
+        """The step that a user has named."""
+        if name not in self:
+            raise ByhandError(
+                f"{self.model} has no step called {name:.80}.{suggestion(name, self)} "
+                "byhand explain --list shows the names."
+            )
+        return self[name]
+
     def attention(self) -> list[Step]:
         """Each head's attention weights, in the forward pass."""
         steps = self.steps.values()

@@ -177,7 +177,7 @@ def components(record: Record, stream: ResidualStream) -> Json:
 def logit_lens(record: Record, positions: range) -> list[list[list[Token]]]:
     """For each position, and each layer: the most probable tokens."""
     labels = record["logits"].columns.labels
-    layers = lens(record, Transformer(record.config), slice(positions.start, positions.stop))
+    layers = lens(record, slice(positions.start, positions.stop))
 
     def likeliest(row: Array) -> list[Token]:
         ids = most_probable(row, LENS_TOKENS)
