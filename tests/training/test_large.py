@@ -1,6 +1,7 @@
 """A large model trains in less memory, to the same result. Here every model counts as large."""
 
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from cases import random_batch, random_case
 from oracle import Oracle
 
 import byhand
+from byhand.engines.engine import DropoutState
 from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
 from byhand.engines.plain.updates import AdamStep
@@ -68,6 +70,24 @@ def test_threads_share_one_gradient_and_their_speed_changes_no_bit(seed, engine,
     assert np.linalg.norm(shared - expected) < 1e-3 * np.linalg.norm(expected)
     few, one = (trained(seed, engine, count, parts=1)[1] for count in (threads, 1))
     assert (few == one).all()
+
+
+@pytest.mark.parametrize("engine", [Plain, Fast])
+def test_the_backward_pass_frees_each_op_and_each_gradient_as_it_goes(engine):
+    model, weights, batch = random_case(0, layers=2, encoder_layers=0)
+    tape, ops, alive = engine(weights.copy("f4")), [], []
+
+    def loss(tape, batch):
+        result = model.loss(tape, batch)
+        ops.extend(map(weakref.ref, tape.ops.values()))
+        return result
+
+    def receiver(name, grad):
+        alive.append(sum(op() is not None for op in ops))
+        assert sum(name in weights for name in tape.grads) <= 2  # a tied table, and a bias
+
+    tape.differentiate(loss, batch, receiver, DropoutState())
+    assert len(alive) == len(weights) and alive[-1] <= 3 < alive[0]
 
 
 def test_an_error_in_one_thread_leaves_no_other_waiting(monkeypatch):

@@ -198,14 +198,14 @@ class Tape(Engine):
         """The gradient of the loss with respect to each parameter that it depends on."""
         assert self.learning, "call start() before the forward pass"
         self.result, self.grads = loss, {loss.name: np.ones((1, 1), self.dtype)}
-        first_uses = {name: op for op in reversed(self.ops.values()) for name in op.inputs}
+        first_uses = {x: name for name, op in reversed(self.ops.items()) for x in op.inputs}
         while self.ops:
             name, op = self.ops.popitem()  # the latest first
             if name in self.grads:
                 self.pass_back(op, self.grads.pop(name))
-            for name in op.inputs:
-                if name in self.into and first_uses[name] is op:
-                    self.deliver(name)
+            for x in op.inputs:
+                if x in self.into and first_uses[x] == name:
+                    self.deliver(x)
         for name in list(self.into):  # the pass did not use these
             self.deliver(name)
         grads = self.grads

@@ -146,8 +146,8 @@ def _rounded(batch: Batch, rows: int) -> Batch:
 
     def filled(array: Array, value: int = 0) -> Array:
         shape = len(array) + -len(array) % rows, *array.shape[1:]
-        longer = np.full(shape, value, np.int64 if array.dtype.kind in "iu" else np.float32)
-        longer[: len(array)] = array
+        longer = np.empty(shape, np.int64 if array.dtype.kind in "iu" else np.float32)
+        longer[: len(array)], longer[len(array) :] = array, value
         return longer
 
     def tokens(part: Tokens) -> Tokens:
