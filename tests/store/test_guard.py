@@ -67,10 +67,30 @@ def test_the_base_of_an_adapter_is_an_input_too(spared):
     said = spared("train", "a.txt", "--from", "adapter", *QUICK, "--out", "run", "--overwrite")
     assert "the base of the adapter" in said
     for model in (trained, byhand.load("adapter")):
-        for out in ("run", "run/checkpoints/step-1", "adapter"):
+        for out in ("run", "run/checkpoints/step-1"):
             with pytest.raises(byhand.ByhandError, match="even with --overwrite"):
                 model.save(out, overwrite=True)
     assert byhand.load("adapter").config.lora_rank == 4
+
+
+@pytest.mark.parametrize("folder", ["run", "adapter"])
+def test_a_model_may_be_saved_onto_its_own_folder(spared, folder):
+    adapter("run")
+    model = byhand.load(folder)
+    byhand.Optimizer(model, lr=0.1).step(model.gradients(model.batch(["the dog"]))[1])
+    assert abs(byhand.load(folder).logits("the") - model.logits("the")).max() > 1e-3
+    with pytest.raises(byhand.ByhandError, match="already holds a model"):
+        model.save(folder)
+    model.save(folder, overwrite=True)
+    assert byhand.load(folder).logits("the") == pytest.approx(model.logits("the"), abs=1e-5)
+
+
+def test_but_not_onto_the_folder_of_its_block(spared):
+    Path("run/b.py").write_text(BLOCK)
+    model, before = byhand.create(["the dog"], block="run/b.py"), contents()
+    with pytest.raises(byhand.ByhandError, match=r"b\.py.*even with --overwrite"):
+        model.save("run", overwrite=True)
+    assert contents() == before
 
 
 def test_an_adapter_does_not_take_the_name_of_its_built_in_base(spared):

@@ -347,7 +347,9 @@ class Model(Predictor):
         self.require_exact("save")
         record = self.saved.training
         record = record and RunRecord.from_json(record).without_paths().to_json()
-        with Guard(self.saved.inputs).model_folder(Path(out).expanduser(), overwrite) as folder:
+        # The copy is written from memory, so it may replace the folder that it came from.
+        guard = Guard(dataclasses.replace(self.saved, origin=None).inputs)
+        with guard.model_folder(Path(out).expanduser(), overwrite) as folder:
             store.save(
                 folder, dataclasses.replace(self.saved.merged(), training=record, snapshots=[])
             )
