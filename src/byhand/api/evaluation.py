@@ -5,16 +5,14 @@ from dataclasses import fields
 
 from byhand.data.datasets import check_eval_options, evaluate_files
 from byhand.data.datasets.base import Dataset
-from byhand.data.datasets.listed import ExamplesDataset, readable, rows_in
+from byhand.data.datasets.listed import ExamplesDataset
 from byhand.data.datasets.results import Results
-from byhand.data.examples import Examples
-from byhand.data.reading import ReadOptions, read_corpus
 from byhand.data.tasks.examples import task_source
 from byhand.errors import ByhandError, system_errors_named
 from byhand.evaluation.evaluator import ModelEvaluator
 from byhand.generation.predictor import Predictor
 from byhand.options import EvalOptions, FileOptions, TrainOptions
-from byhand.settings import overridden, parse, refuse_given
+from byhand.settings import parse, refuse_given
 from byhand.training.options import as_paths
 from byhand.training.record import RunRecord
 from byhand.training.run import reopened_dataset
@@ -35,12 +33,7 @@ def evaluate(
     options, saved = parse(EvalOptions, {**keywords, "task": task}), model.saved
     evaluator = ModelEvaluator(model, options, translations, note)
     record = RunRecord.from_json(saved.training) if saved.training else None
-    paths = as_paths(data)
-    if paths and (min(model.tokenizer.start, model.tokenizer.end) < 0 or not model.config.causal):
-        dataset = _listed(model, paths, options)
-        check_eval_options(dataset, options)
-        return dataset.evaluate(evaluator)
-    if paths:
+    if paths := as_paths(data):
         trained_on = (record.options.columns, record.data.columns) if record else (None, [])
         return evaluate_files(evaluator, paths, options, *trained_on, note)
 
@@ -54,12 +47,3 @@ def evaluate(
         dataset = reopened_dataset(saved, record, named, source, note, "Name the data to score.")
     check_eval_options(dataset, options)
     return dataset.evaluate(evaluator)
-
-
-def _listed(model: Predictor, paths: list[str], options: EvalOptions) -> Dataset:
-    """The other datasets lay examples end to end, between a start and an end token."""
-    in_pairs = model.kind.corpus == "pairs"
-    reading = overridden(ReadOptions(labels=False), options)
-    corpus = read_corpus(paths, reading, note, kind="pairs" if in_pairs else "lines")
-    rows = readable(model.kind, rows_in(list(corpus.texts()), in_pairs), note)
-    return ExamplesDataset(model.kind, Examples(rows=rows))

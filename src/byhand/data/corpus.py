@@ -82,8 +82,13 @@ def spread_over(indices: Sequence[int], wanted: float) -> list[int]:
     return [indices[(n + 1) * len(indices) // count - 1] for n in range(count)]
 
 
+def examples_in(texts: Iterable[str]) -> list[str]:
+    """Those in the pieces of a corpus."""
+    return [example for text in texts for example in text.split(END)[:-1]]
+
+
 def pairs_in(texts: Iterable[str]) -> list[list[str]]:
-    return [pair.split(BETWEEN) for text in texts for pair in text.split(END)[:-1]]
+    return [pair.split(BETWEEN) for pair in examples_in(texts)]
 
 
 def counted(number: int, noun: str) -> str:

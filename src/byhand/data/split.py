@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from byhand.data.chat import REPLY
-from byhand.data.corpus import BETWEEN, END, Corpus, spread_over
+from byhand.data.corpus import BETWEEN, END, Corpus, examples_in, spread_over
 from byhand.data.passages import Passages, hash_passages
 from byhand.errors import ByhandError, Notify
 
@@ -88,7 +88,7 @@ class Split:
         if corpus.lines:
             self.validation_share = max(wanted / self.size, 0.01)
             sample = corpus.sample(int(wanted / self.validation_share) + corpus.piece_size)
-            texts = [_join(x for x in _examples(text) if self.is_chosen(x)) for text in sample]
+            texts = [_join(filter(self.is_chosen, examples_in([text]))) for text in sample]
             if not 0 < sum(map(len, texts)) < sum(map(len, sample)) / 2:
                 self.validation_share = 0.0  # there are too few different examples
                 return
@@ -113,7 +113,7 @@ class Split:
         return " ".join(self.source_of(example).casefold().split())
 
     def is_enough(self, texts: list[str]) -> bool:
-        distinct = set(_examples("".join(texts))) if self.corpus.lines else texts
+        distinct = set(examples_in(texts)) if self.corpus.lines else texts
         return len("".join(distinct).encode()) >= SMALLEST_VALIDATION[self.corpus.kind]
 
     def separate(self, is_given: bool) -> float | None:
@@ -130,7 +130,7 @@ class Split:
         validation = self.validation
         while True:
             if self.corpus.lines:
-                self.keys = set(map(self.key_of, _examples("".join(validation))))
+                self.keys = set(map(self.key_of, examples_in(validation)))
             for length in self.passage_lengths(validation):
                 self.validation, self.passages = self.passages_of(validation, sample, length)
                 lost = 1 - len(self.without_repeats(sample)) / max(len(sample), 1)
@@ -175,7 +175,7 @@ class Split:
         if len(texts) > 1:
             return texts[::2]
         half = texts[0][: len(texts[0]) // 2]
-        return [_join(_examples(half)) if self.corpus.lines else half.rsplit(" ", 1)[0]]
+        return [_join(examples_in([half])) if self.corpus.lines else half.rsplit(" ", 1)[0]]
 
     def without_repeats(self, text: str, before: str = "", after: str = "") -> str:
         """Running text loses the repeated passages. An example is kept or left out whole."""
@@ -183,7 +183,7 @@ class Split:
             return text
         if not self.corpus.lines:
             return self.passages.cut_from(text, before, after)
-        examples = _examples(text)
+        examples = examples_in([text])
         starts, stops = self.passages.starts_in(text)
         ends = np.cumsum([len(example) + 1 for example in examples])
         owners = ends.searchsorted(starts, "right")
@@ -199,7 +199,7 @@ class Split:
         start, stop = self.corpus.bounds(index)
         text = self.corpus.read(start, stop)
         if self.validation_share:
-            text = _join(x for x in _examples(text) if not self.is_chosen(x))
+            text = _join(x for x in examples_in([text]) if not self.is_chosen(x))
         if self.corpus.lines or self.passages is None:
             return self.without_repeats(text)
         margin = 8 * self.passages.length  # bytes, which hold a passage in any script
@@ -226,10 +226,6 @@ def _cut_each(passages: Passages, texts: list[str]) -> Iterator[str]:
     margin = 4 * passages.length
     for before, text, after in zip(padded, texts, padded[2:], strict=False):
         yield passages.cut_from(text, before[-margin:], after[:margin])
-
-
-def _examples(text: str) -> list[str]:
-    return text.split(END)[:-1]
 
 
 def _join(examples: Iterable[str]) -> str:

@@ -88,19 +88,18 @@ class Shards:
 class ShardStream:
     """Sequences from one shard after another, shuffled anew on each visit.
 
-    `cut` gives the bounds of a shard's sequences. `size` is the sequences in a batch or, with
-    `count_tokens`, its tokens.
+    `sequences` gives the ids of a visit, and the bounds of its sequences. `size` is the sequences
+    in a batch or, with `count_tokens`, its tokens.
     """
 
     def __init__(
         self,
-        shards: Shards,
-        cut: Callable[[int, np.random.Generator], Array],
+        sequences: Callable[[int, np.random.Generator], tuple[Array, Array]],
         size: int,
         seed: int,
-        count_tokens: bool = False,
+        count_tokens: bool,
     ) -> None:
-        self.shards, self.cut, self.size, self.seed = shards, cut, size, seed
+        self.sequences, self.size, self.seed = sequences, size, seed
         self.count_tokens = count_tokens
         self.cursor = [0, 0]  # visits to a shard finished, and sequences taken in this one
         self.loaded = -1  # the visit that `ids` and `bounds` are for
@@ -122,12 +121,9 @@ class ShardStream:
         cuts = work.searchsorted(work[-1] * np.arange(1, parts) / parts, "right")
         return [batch_at(ids, part) for part in np.split(bounds, cuts) if len(part)]
 
-    def sequences(self, shard: int, random: np.random.Generator) -> tuple[Array, Array]:
-        return self.shards[shard], self.cut(shard, random)
-
     def load(self, visit: int) -> None:
-        random, shard = np.random.default_rng([self.seed, visit]), visit % len(self.shards)
-        self.ids, bounds = self.sequences(shard, random)
+        random = np.random.default_rng([self.seed, visit])
+        self.ids, bounds = self.sequences(visit, random)
         self.loaded, self.bounds = visit, random.permutation(bounds)
         sizes = np.ones(len(self.bounds), int)
         if self.count_tokens:

@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from byhand.data.datasets.base import Rows
 from byhand.data.datasets.results import Accuracy, Mistake, Results
-from byhand.data.tasks.examples import Pair
 from byhand.data.tasks.rules import Task
 
 MISTAKES = 5
 MAX_GROUPS = 12
 
 
-def exact_match(pairs: Sequence[Pair], answers: Sequence[str]) -> float:
+def exact_match(pairs: Rows, answers: Sequence[str]) -> float:
     return sum(x == right for x, (_, right) in zip(answers, pairs, strict=True)) / len(pairs)
 
 
-def breakdown(task: Task, pairs: Sequence[Pair], answers: Sequence[str]) -> Results:
+def breakdown(task: Task, pairs: Rows, answers: Sequence[str]) -> Results:
     """The accuracy by each facet of the prompts, such as their carries, and some mistakes."""
     groups: dict[str, dict[int, list[bool]]] = defaultdict(lambda: defaultdict(list))
     wrong: list[Mistake] = []

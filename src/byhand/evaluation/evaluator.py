@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from byhand.data.chat import Messages
-from byhand.data.datasets.base import EvaluationSet
+from byhand.data.datasets.base import EvaluationSet, Rows
 from byhand.data.datasets.results import Results
 from byhand.data.kinds import TaskKind
-from byhand.data.tasks.examples import Pair
 from byhand.errors import ByhandError, Notify
 from byhand.evaluation import accuracy
 from byhand.evaluation.bleu import TranslationMetrics
@@ -71,7 +70,7 @@ class ModelEvaluator:
             return [best.text for best, *_ in self.translations(self.model, prompts, self.search)]
         return answers(self.model, prompts, self.notify)
 
-    def metrics(self, pairs: Sequence[Pair], by_facet: bool = True) -> Results:
+    def metrics(self, pairs: Rows, by_facet: bool = True) -> Results:
         """How good the model's answers to some prompts are, by the measures of its kind."""
         prompts, right = zip(*pairs, strict=True)
         if self.kind.labels:

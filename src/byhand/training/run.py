@@ -5,9 +5,10 @@ from pathlib import Path
 
 from byhand import builtin
 from byhand.data.conventions import USUAL
+from byhand.data.corpus import pairs_in
 from byhand.data.datasets import open_dataset
 from byhand.data.datasets.base import Dataset, SizedDataset
-from byhand.data.datasets.listed import ExamplesDataset, learns_from_listed_pairs, readable, rows_in
+from byhand.data.datasets.listed import ExamplesDataset, learns_from_listed_pairs, readable
 from byhand.data.datasets.text import TextDataset
 from byhand.data.downloads import is_users_own
 from byhand.data.examples import Examples
@@ -84,9 +85,9 @@ def read_data(
 def as_list(pairs: TextDataset, model: SavedModel, seed: int, notify: Notify) -> ExamplesDataset:
     """Those of the pairs that the model can read."""
     split = pairs.split
-    training = rows_in(list(map(split.training_text, split.training)), in_pairs=True)
+    training = pairs_in(map(split.training_text, split.training))
     examples = Examples(rows=readable(model.kind, training, notify))
-    validation = readable(model.kind, rows_in(split.validation, in_pairs=True), notify)
+    validation = readable(model.kind, pairs_in(split.validation), notify)
     dataset = ExamplesDataset(model.kind, examples, validation, seed)
     dataset.digest, dataset.files, dataset.columns = pairs.digest, pairs.files, pairs.columns
     return dataset

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from byhand.arrays import Weights
-from byhand.data.datasets.listed import rows_in
+from byhand.data.corpus import pairs_in
 from byhand.data.datasets.text import TextDataset
 from byhand.data.tokenizer import PAD, Tokenizer
 from byhand.data.vocabulary import grown
@@ -106,7 +106,7 @@ def with_tokens_of(
     pairs: TextDataset, base: SavedModel, block: type[Block], seed: int, notify: Notify
 ) -> SavedModel:
     """The model, with a token and its weights for all that is new in the pairs."""
-    rows = rows_in(list(pairs.split.all_text()), in_pairs=True)
+    rows = pairs_in(pairs.split.all_text())
     sources, targets = [source for source, _ in rows], [target for _, target in rows]
     source = base.source_tokenizer and grown(base.source_tokenizer, sources, notify)
     tokenizer = grown(base.tokenizer, targets if source else sources + targets, notify)

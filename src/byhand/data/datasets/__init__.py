@@ -5,14 +5,16 @@ from dataclasses import replace
 
 from byhand.data import kinds
 from byhand.data.conventions import USUAL, Conventions
-from byhand.data.corpus import Kind
+from byhand.data.corpus import Kind, examples_in, pairs_in
 from byhand.data.datasets.base import Dataset, Evaluator, SizedDataset
 from byhand.data.datasets.chat import ChatDataset
 from byhand.data.datasets.labels import LabelsDataset
+from byhand.data.datasets.listed import ExamplesDataset, readable
 from byhand.data.datasets.pairs import PairsDataset
 from byhand.data.datasets.results import Results
 from byhand.data.datasets.task import TaskDataset
 from byhand.data.datasets.text import LinesDataset, TextDataset
+from byhand.data.examples import Examples
 from byhand.data.reading import ReadOptions, is_multi30k, read_corpus
 from byhand.data.split import Split
 from byhand.data.tasks.examples import TaskSource
@@ -84,22 +86,36 @@ def evaluate_files(
 ) -> Results:
     """`eval` on DATA. The run was given --columns `asked`, and read those named `columns`."""
     refuse_given(options, ["task"], "with DATA")
+    kind, tokenizer = model.kind, model.kind.tokenizer
+    reading = overridden(ReadOptions(labels=bool(kind.labels)), options)
+    # The other datasets lay examples end to end, between a start and an end token.
+    if min(tokenizer.start, tokenizer.end) < 0 or isinstance(kind, kinds.EncoderKind):
+        if kind.corpus == "pairs":
+            rows = pairs_in(read_corpus(data, reading, notify, kind="pairs").texts())
+        else:
+            lines = examples_in(read_corpus(data, reading, notify, kind="lines").texts())
+            rows = [[line] for line in lines]
+        listed = ExamplesDataset(kind, Examples(rows=readable(kind, rows, notify)))
+        check_eval_options(listed, options)
+        return listed.evaluate(model)
     corpus = read_corpus(
         data,
-        overridden(ReadOptions(labels=bool(model.kind.labels)), options),
+        reading,
         notify,
-        kind=model.kind.corpus,
-        tokenizer=model.kind.tokenizer,
+        kind=kind.corpus,
+        tokenizer=tokenizer,
         columns=columns,
         exact=bool(asked),
         part="test_2016_flickr",
     )
-    dataset = TaskDataset if isinstance(model.kind, kinds.TaskKind) else BY_CORPUS[corpus.kind]
-    check_eval_options(dataset, options)
-    return dataset.score(model, corpus.texts())
+    if isinstance(kind, kinds.TaskKind):
+        check_eval_options(TaskDataset, options)
+        return model.metrics(pairs_in(corpus.texts()))
+    check_eval_options(BY_CORPUS[corpus.kind], options)
+    return BY_CORPUS[corpus.kind].score(model, corpus.texts())
 
 
 def check_eval_options(dataset: Dataset | type[Dataset], options: EvalOptions) -> None:
-    kinds: list[type[Dataset]] = [TaskDataset, *BY_CORPUS.values()]
-    others = {name for kind in kinds for name in kind.eval_options}
-    refuse_given(options, sorted(others - set(dataset.eval_options)), "to this kind of model")
+    others = ("task", "window", *PairsDataset.eval_options)
+    unused = [name for name in others if name not in dataset.eval_options]
+    refuse_given(options, unused, "to this kind of model")

@@ -13,13 +13,13 @@ from byhand.data.chat import Messages
 from byhand.data.datasets.results import Results
 from byhand.data.kinds import Kind
 from byhand.data.streams import Stream
-from byhand.data.tasks.examples import Pair
 from byhand.data.tasks.rules import Task
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import Notify
 from byhand.options import TrainOptions
 
 Metrics: TypeAlias = dict[str, float]
+Rows: TypeAlias = Sequence[Sequence[str]]  # each is a text and, if it has one, its target
 
 
 @dataclass
@@ -29,8 +29,7 @@ class EvaluationSet:
     batches: list[Batch]
     characters: int = 0
     unknown: Counter[str] = field(default_factory=Counter)  # what the vocabulary lacks
-    pairs: Sequence[Pair] = ()  # inputs and right outputs, if it has such
-    conversations: Sequence[Messages] = ()  # the first few, if it has such
+    rows: Rows = ()  # the examples, if the model is to answer them too
 
     @property
     def tokens(self) -> int:
@@ -53,7 +52,7 @@ class Evaluator(Protocol):
     def generate(self, seed: int, max_tokens: int) -> str: ...
     def reply(self, messages: Messages, max_tokens: int) -> str: ...
     def answers(self, prompts: Sequence[str]) -> list[str]: ...
-    def metrics(self, pairs: Sequence[Pair], by_facet: bool = True) -> Results: ...
+    def metrics(self, pairs: Rows, by_facet: bool = True) -> Results: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,11 +183,6 @@ class SizedDataset(Dataset):
     def sequence_length(self, context: int) -> float:
         """The tokens that the decoder reads in an average training sequence."""
         return float(np.minimum(self.lengths[:, -1], context).mean())
-
-    @classmethod
-    @abstractmethod
-    def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
-        """`eval`, on the pieces of a corpus."""
 
 
 def with_answers(model: Evaluator, prompts: Sequence[str]) -> list[str]:

@@ -3,19 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
-
 from byhand.arrays import Array
 from byhand.data import chat
 from byhand.data.batches import run_of
-from byhand.data.corpus import END
+from byhand.data.corpus import END, examples_in
 from byhand.data.datasets.base import EvaluationSet, Evaluator, Exchange, Heuristics
-from byhand.data.datasets.text import (
-    PREVIEW_CHARACTERS,
-    PREVIEW_EXAMPLES,
-    LinesDataset,
-    examples_in,
-)
+from byhand.data.datasets.text import LinesDataset
 from byhand.data.kinds import ChatKind
 from byhand.data.tokenizer import END_OF_TEXT, Tokenizer
 from byhand.errors import ByhandError, Notify
@@ -27,6 +20,7 @@ class ChatDataset(LinesDataset):
 
     kind = "chat"
     separate = may_be_copied = False  # the template frames each conversation
+    if_too_long = "conversations are cut in parts"
     heuristics = Heuristics(tuning_window=1024)
 
     def sample(self, size: int) -> list[str]:
@@ -46,10 +40,10 @@ class ChatDataset(LinesDataset):
         kind = ChatKind(tokenizer)
         return run_of(kind.conversation(marked, unknown) for marked in examples_in(texts))
 
-    def check_context(self, context: int, notify: Notify, fate: str = "") -> None:
+    def check_context(self, context: int, notify: Notify) -> None:
         if context < 2:
             raise ByhandError("A conversation needs a --context of at least 2.")
-        super().check_context(context, notify, "conversations are cut in parts")
+        super().check_context(context, notify)
 
     @classmethod
     def evaluation_set(
@@ -58,7 +52,7 @@ class ChatDataset(LinesDataset):
         found, examples = super().evaluation_set(texts, tokenizer, context), examples_in(texts)
         learned = (part for x in examples for part in chat.parts_of(x, tokenizer)[1::2])
         found.characters = sum(len(tokenizer.special_pattern.sub(END, x)) for x in learned)
-        found.conversations = [x for x in map(chat.messages_in, examples[:20]) if x]
+        found.rows = [[marked] for marked in examples[:20] if chat.REPLY in marked]
         return found
 
     def exchanges(
@@ -66,7 +60,8 @@ class ChatDataset(LinesDataset):
     ) -> list[Exchange]:
         """The model's own first reply, in the first conversations that begin with a prompt."""
         found: list[Exchange] = []
-        for messages in validation.conversations:
+        for (marked,) in validation.rows:
+            messages = chat.messages_in(marked)
             first = [message["role"] for message in messages].index("assistant")
             if first and len(found) < count:
                 prompt, wanted = (x["content"] for x in messages[first - 1 : first + 1])
@@ -79,13 +74,8 @@ class ChatDataset(LinesDataset):
         found = self.exchanges(model, validation, 1, tokens)
         return [f"{x.prompt[-150:]}\n→ {x.reply}" for x in found]
 
-    def preview(self) -> list[str]:
-        first = examples_in(map(self.corpus.piece, range(min(self.corpus.pieces, 50))))
-        kind = ChatKind(self.tokenizer)
-        rows = (np.array(kind.conversation(x, Counter()).ids) for x in first[:PREVIEW_EXAMPLES])
-        decode = self.tokenizer.vocabulary.decode
-        texts = [decode(np.maximum(ids, ~ids).tolist(), keep_special=True) for ids in rows]
-        return [text[:PREVIEW_CHARACTERS] for text in texts]
+    def shown(self, text: str) -> str:
+        return super().shown("".join(chat.parts_of(text, self.tokenizer)))
 
 
 def _words(text: str) -> str:

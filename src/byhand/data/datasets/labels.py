@@ -4,18 +4,19 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
+from numpy.random import Generator
 
 from byhand.arrays import Array
 from byhand.data.batches import BOUNDARY, bounds_in, run_of
-from byhand.data.corpus import END, pairs_in
+from byhand.data.corpus import BETWEEN, END, pairs_in
 from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, Metrics
 from byhand.data.datasets.results import Results
-from byhand.data.datasets.text import PREVIEW_EXAMPLES, LinesDataset
+from byhand.data.datasets.text import LinesDataset
 from byhand.data.kinds import ClassifierKind
 from byhand.data.labels import with_labels
-from byhand.data.streams import ShardStream, Stream
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError, Notify
 from byhand.options import TrainOptions
@@ -30,6 +31,7 @@ class LabelsDataset(LinesDataset):
     eval_options: tuple[str, ...] = ()
     separate = may_be_copied = False  # a text has no end token after its label
     reading_speed = 4
+    if_too_long = "texts lose their beginnings"
     heuristics = Heuristics(
         shapes=[(1, 64), (1, 128), (2, 128), (2, 192), (3, 192), (4, 256)],
         vocabulary_for_text=2.5,
@@ -73,25 +75,42 @@ class LabelsDataset(LinesDataset):
         starts, stops = bounds_in(ids, has_sources=False).T
         return np.stack([np.maximum(starts, stops - context - 1), stops], axis=1)
 
-    def check_context(self, context: int, notify: Notify, fate: str = "") -> None:
-        super().check_context(context, notify, "texts lose their beginnings")
+    def sequences(self, context: int, visit: int, random: Generator) -> tuple[Array, Array]:
+        """For a new model, the texts are changed at random on each visit."""
+        ids = self.shards[visit % len(self.shards)]
+        if not self.tokenizer.pretrained:
+            for _ in range(3):  # the halves may be split again
+                halves = self.halves[np.where(self.is_text(ids), ~ids, self.tokenizer.end)]
+                split = (halves[:, 0] >= 0) & (random.random(len(ids)) < SPLIT)
+                pieces = np.where(split[:, None], ~halves, ids[:, None])
+                ids = pieces[np.stack([np.ones_like(split), split], axis=1)]
+            ids = ids[~self.is_text(ids) | (random.random(len(ids)) >= LEFT_OUT)]
+        return ids, self.bounds(ids, context)
 
-    def batches(self, context: int, batch_size: int, batch_tokens: int) -> Stream:
-        if self.tokenizer.pretrained:
-            return super().batches(context, batch_size, batch_tokens)
-        return NoisyStream(self, context, batch_size)
+    @cached_property
+    def halves(self) -> Array:
+        """[tokens, 2]: those that each was merged from, or −1."""
+        ids, model = self.tokenizer.ids, json.loads(self.tokenizer.vocabulary.to_json())["model"]
+        halves = np.full((len(ids), 2), -1, np.int32)
+        for left, right in model.get("merges", ()):
+            halves[ids[left + right]] = ids[left], ids[right]
+        return halves
+
+    def is_text(self, ids: Array) -> Array:
+        found: Array = (ids < 0) & (ids != BOUNDARY) & (ids != ~self.tokenizer.end)
+        return found
 
     @classmethod
     def evaluation_set(
         cls, texts: Sequence[str], tokenizer: Tokenizer, context: int
     ) -> EvaluationSet:
         found = super().evaluation_set(texts, tokenizer, context)
-        found.pairs = [(text, label) for text, label in pairs_in(texts)]
-        found.characters = sum(len(label) + 1 for _, label in found.pairs)
+        found.rows = pairs_in(texts)
+        found.characters = sum(len(label) + 1 for _, label in found.rows)
         return found
 
     def metrics(self, model: Evaluator, validation: EvaluationSet, trained: bool) -> Metrics:
-        return {"accuracy": model.metrics(validation.pairs)["accuracy"]}
+        return {"accuracy": model.metrics(validation.rows)["accuracy"]}
 
     def merit(self, metrics: Metrics) -> float:
         """A classifier's loss rises as it grows too sure, while its accuracy still improves."""
@@ -100,39 +119,12 @@ class LabelsDataset(LinesDataset):
     def samples(
         self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
     ) -> list[str]:
-        texts = [text for text, _ in validation.pairs[:: -(-len(validation.pairs) // 2)]]
+        texts = [text for text, _ in validation.rows[:: -(-len(validation.rows) // 2)]]
         return [f"{a[:150]}\n→ {b}" for a, b in zip(texts, model.answers(texts), strict=True)]
 
-    def preview(self) -> list[str]:
-        pairs = pairs_in(map(self.corpus.piece, range(min(self.corpus.pieces, 50))))
-        return [f"{text} → {label}" for text, label in pairs[:PREVIEW_EXAMPLES]]
+    def shown(self, text: str) -> str:
+        return text.replace(BETWEEN, " → ")
 
     @classmethod
     def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
-        return model.metrics([(text, label) for text, label in pairs_in(texts)])
-
-
-class NoisyStream(ShardStream):
-    """The texts, changed at random on each visit."""
-
-    def __init__(self, dataset: LabelsDataset, context: int, size: int) -> None:
-        super().__init__(dataset.shards, lambda shard, _: np.empty(0), size, dataset.seed)
-        self.tokenizer, self.context = dataset.tokenizer, context
-        ids, model = self.tokenizer.ids, json.loads(self.tokenizer.vocabulary.to_json())["model"]
-        self.halves = np.full((len(ids), 2), -1, np.int32)  # that each token was merged from
-        for left, right in model.get("merges", ()):
-            self.halves[ids[left + right]] = ids[left], ids[right]
-
-    def sequences(self, shard: int, random: np.random.Generator) -> tuple[Array, Array]:
-        ids = self.shards[shard]
-        for _ in range(3):  # the halves may be split again
-            halves = self.halves[np.where(self.is_text(ids), ~ids, self.tokenizer.end)]
-            split = (halves[:, 0] >= 0) & (random.random(len(ids)) < SPLIT)
-            pieces = np.where(split[:, None], ~halves, ids[:, None])
-            ids = pieces[np.stack([np.ones_like(split), split], axis=1)]
-        ids = ids[~self.is_text(ids) | (random.random(len(ids)) >= LEFT_OUT)]
-        return ids, LabelsDataset.bounds(ids, self.context)
-
-    def is_text(self, ids: Array) -> Array:
-        found: Array = (ids < 0) & (ids != BOUNDARY) & (ids != ~self.tokenizer.end)
-        return found
+        return model.metrics(pairs_in(texts))

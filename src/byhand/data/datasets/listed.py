@@ -2,24 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from byhand.arrays import IGNORED, Array, Batch
 from byhand.data.batches import in_parts
-from byhand.data.corpus import counted, pairs_in
-from byhand.data.datasets.base import Dataset, EvaluationSet, Evaluator, with_answers
+from byhand.data.corpus import counted
+from byhand.data.datasets.base import Dataset, EvaluationSet, Evaluator, Rows, with_answers
 from byhand.data.datasets.pairs import PairsDataset
 from byhand.data.datasets.results import Results
-from byhand.data.datasets.text import examples_in
 from byhand.data.examples import Examples
 from byhand.data.kinds import EncoderKind, Kind
 from byhand.data.streams import FullBatch, ShuffledStream, Stream
 from byhand.errors import ByhandError, Notify
 
-Rows = Sequence[list[str]]
 SCORED_AT_ONCE = 256  # examples
 
 
@@ -82,8 +79,7 @@ class ExamplesDataset(Dataset):
             results["answer_loss"] = model.loss(answers)["loss"]
         if not self.translates:
             return results
-        pairs = [(source, target) for source, target in self.validation or self.rows]
-        return results | model.metrics(pairs)
+        return results | model.metrics(self.validation or self.rows)
 
 
 def _batch(kind: Kind, rows: Rows) -> Batch:
@@ -96,20 +92,13 @@ def learns_from_listed_pairs(kind: Kind) -> bool:
     return kind.prompt_tokenizer is not kind.tokenizer or isinstance(kind, EncoderKind)
 
 
-def rows_in(texts: Sequence[str], in_pairs: bool) -> list[list[str]]:
-    """The examples in the pieces of a corpus."""
-    if in_pairs:
-        return pairs_in(texts)
-    return [[line] for line in examples_in(texts)]
-
-
 def readable(kind: Kind, rows: Rows, notify: Notify) -> list[list[str]]:
     """Those of the examples that fit the model. It says how many do not, and why the first."""
     kept, reason = [], ""
     for row in rows:
         try:
             _batch(kind, [row])
-            kept.append(row)
+            kept.append(list(row))
         except ByhandError as error:
             reason = reason or f"The first is {row[0]!r:.60}: {error}"
     if rows and not kept:

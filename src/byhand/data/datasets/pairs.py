@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import compress
 
-import numpy as np
+from numpy.random import Generator
 
 from byhand.arrays import Array
 from byhand.data.batches import bounds_in, lengths_of, run_of, scoring_batches
 from byhand.data.corpus import BETWEEN, END, pairs_in
 from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, Metrics, with_answers
 from byhand.data.datasets.results import Results
-from byhand.data.datasets.text import PREVIEW_EXAMPLES, LinesDataset
+from byhand.data.datasets.text import LinesDataset
 from byhand.data.kinds import TranslatorKind
 from byhand.data.sentences import are_sentences
-from byhand.data.streams import ShardStream, Stream
+from byhand.data.split import Split
 from byhand.data.tokenizer import Tokenizer
 from byhand.errors import ByhandError, Notify
 from byhand.options import TASK_OPTIONS, TrainOptions
@@ -38,6 +38,7 @@ class PairsDataset(LinesDataset):
     may_be_copied = False
     reading_speed = 4
     short_example = 48
+    if_too_long = "pairs are left out"
     # A translator gains more from depth than from width, and from having whole words as tokens.
     heuristics = Heuristics(
         shapes=[
@@ -59,6 +60,10 @@ class PairsDataset(LinesDataset):
         validation_cost=60,
         min_eval_every=100,
     )
+
+    def __init__(self, split: Split) -> None:
+        super().__init__(split)
+        self.too_long: dict[int, int] = {}  # the pairs in each shard that has been read
 
     def defaults(self, options: TrainOptions) -> TrainOptions:
         refuse_given(options, TASK_OPTIONS, "without --task")
@@ -86,27 +91,22 @@ class PairsDataset(LinesDataset):
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
         return run_of(TranslatorKind(tokenizer).examples(pairs_in(texts), unknown))
 
-    def check_context(self, context: int, notify: Notify, fate: str = "pairs are left out") -> None:
+    def check_context(self, context: int, notify: Notify) -> None:
         if self.lengths.max(1).min() > context:
             raise ByhandError(f"Every pair is longer than {context} tokens. Raise --context.")
-        super().check_context(context, notify, fate)
+        super().check_context(context, notify)
 
     @classmethod
     def bounds(cls, ids: Array, context: int) -> Array:
         """[pairs, 4]: where each source and its target start and stop. No pair is cut."""
         return bounds_in(ids, has_sources=True)
 
-    def batches(self, context: int, batch_size: int, batch_tokens: int) -> Stream:
-        too_long: dict[int, int] = {}
-
-        def cut(shard: int, random: np.random.Generator) -> Array:
-            bounds = self.bounds(self.shards[shard], context)
-            fitting: Array = bounds[lengths_of(bounds).max(1, initial=0) <= context]
-            too_long[shard] = len(bounds) - len(fitting)
-            self.left_out = sum(too_long.values())
-            return fitting
-
-        return ShardStream(self.shards, cut, batch_tokens, self.seed, count_tokens=True)
+    def sequences(self, context: int, visit: int, random: Generator) -> tuple[Array, Array]:
+        ids, bounds = super().sequences(context, visit, random)
+        fits = lengths_of(bounds).max(1, initial=0) <= context
+        self.too_long[visit % len(self.shards)] = int((~fits).sum())
+        self.left_out = sum(self.too_long.values())
+        return ids, bounds[fits]
 
     @classmethod
     def evaluation_set(
@@ -116,14 +116,14 @@ class PairsDataset(LinesDataset):
         ids = cls.tokenize(texts, tokenizer, unknown)
         bounds = cls.bounds(ids, context)
         fits = lengths_of(bounds).max(1) <= context
-        pairs = [(source, target) for source, target in compress(pairs_in(texts), fits)]
+        pairs = list(compress(pairs_in(texts), fits))
         characters = sum(len(target) + 1 for _, target in pairs)
         return EvaluationSet(scoring_batches(ids, bounds[fits]), characters, unknown, pairs)
 
     def metrics(self, model: Evaluator, validation: EvaluationSet, trained: bool) -> Metrics:
         if not trained:  # its translations would run to the limit of length, for a score of 0
             return {}
-        quality = model.metrics(validation.pairs)
+        quality = model.metrics(validation.rows)
         return {"bleu": quality["bleu"], "chrf": quality["chrf"]}
 
     def merit(self, metrics: Metrics) -> float:
@@ -133,19 +133,16 @@ class PairsDataset(LinesDataset):
     def samples(
         self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
     ) -> list[str]:
-        return with_answers(model, [source for source, _ in validation.pairs[:2]])
+        return with_answers(model, [source for source, _ in validation.rows[:2]])
 
-    def preview(self) -> list[str]:
-        pairs = pairs_in(map(self.corpus.piece, range(min(self.corpus.pieces, 50))))
-        rows = (self.tokenizer.encode_all(pair, Counter()) for pair in pairs[:PREVIEW_EXAMPLES])
-        decode = self.tokenizer.vocabulary.decode
-        decoded = ([decode(ids, keep_special=True) for ids in pair] for pair in rows)
-        return [f"{source.strip()} → {target.strip()}" for source, target in decoded]
+    def shown(self, text: str) -> str:
+        source, target = map(super().shown, text.split(BETWEEN))
+        return f"{source.strip()} → {target.strip()}"
 
     @classmethod
     def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
         texts = list(texts)
-        quality = model.metrics([(source, target) for source, target in pairs_in(texts)])
+        quality = model.metrics(pairs_in(texts))
         if model.kind.prompt_tokenizer is not model.kind.tokenizer:
             return quality  # one run of ids cannot hold two vocabularies
         return super().score(model, texts) | quality

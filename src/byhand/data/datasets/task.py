@@ -1,7 +1,7 @@
 """A task's prompts and answers. Only the answers are scored."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,7 +55,7 @@ class TaskDataset(SizedDataset):
         if self.task.name == "own" and not examples.runs_code(name):
             corpus = read_corpus([name], overridden(ReadOptions(), options), notify, kind="pairs")
             self.files, self.columns = corpus.files, corpus.columns
-            pairs = pairs_in(map(corpus.piece, range(corpus.pieces)))
+            pairs = pairs_in(corpus.texts())
             drawn = examples.of_own(pairs, *sizes, endless=False)
         else:
             refuse_given(
@@ -155,15 +155,9 @@ class TaskDataset(SizedDataset):
         spelt = ((self.task.spell(a), self.task.spell_answer(b)) for a, b in self.seen[:5])
         return [f"{prompt.strip()} → {answer}" for prompt, answer in spelt]
 
-    @classmethod
-    def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
-        return model.metrics([(prompt, answer) for prompt, answer in pairs_in(texts)])
-
     def evaluate(self, model: Evaluator) -> Results:
-        results, seen = (
-            model.metrics(self.test),
-            model.metrics(self.seen[:MAX_SEEN], by_facet=False),
-        )
+        results = model.metrics(self.test)
+        seen = model.metrics(self.seen[:MAX_SEEN], by_facet=False)
         results |= {
             "unseen_accuracy": results["accuracy"],
             "seen_accuracy": seen["accuracy"],

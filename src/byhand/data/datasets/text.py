@@ -3,16 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+from numpy.random import Generator
 
 from byhand.arrays import Array
 from byhand.data import streams, vocabulary
 from byhand.data.batches import BOUNDARY, count_labels, lengths_of, run_of, scoring_batches, windows
-from byhand.data.corpus import END, spread_over
+from byhand.data.corpus import END, examples_in, spread_over
 from byhand.data.datasets.base import EvaluationSet, Evaluator, Heuristics, SizedDataset, rounded
 from byhand.data.datasets.results import Results
 from byhand.data.kinds import TextKind
@@ -172,19 +174,21 @@ class TextDataset(SizedDataset):
         """[sequences, 2]: where each starts and stops, so that every token is predicted once."""
         return windows(np.array([len(ids)]), context)
 
-    def training_bounds(self, ids: Array, context: int, random: np.random.Generator) -> Array:
-        """Windows begin somewhere else in each epoch, and all have the full length."""
-        if (last := len(ids) - context - 1) < 0:
-            return self.bounds(ids, context)
+    def sequences(self, context: int, visit: int, random: Generator) -> tuple[Array, Array]:
+        """The ids of a visit to a shard, and the bounds of the sequences to train on.
+
+        In running text, windows begin somewhere else in each epoch, and all have the full length.
+        """
+        ids = self.shards[visit % len(self.shards)]
+        if self.corpus.lines or (last := len(ids) - context - 1) < 0:
+            return ids, self.bounds(ids, context)
         starts = np.arange(-random.integers(context), last + context, context)
-        bounds: Array = starts.clip(0, last)[:, None] + [0, context + 1]
-        return bounds
+        return ids, starts.clip(0, last)[:, None] + [0, context + 1]
 
     def batches(self, context: int, batch_size: int, batch_tokens: int) -> Stream:
-        def cut(shard: int, random: np.random.Generator) -> Array:
-            return self.training_bounds(self.shards[shard], context, random)
-
-        return ShardStream(self.shards, cut, batch_size, self.seed)
+        count_tokens = self.heuristics.encoder
+        size = batch_tokens if count_tokens else batch_size
+        return ShardStream(partial(self.sequences, context), size, self.seed, count_tokens)
 
     # Evaluation
 
@@ -221,13 +225,16 @@ class TextDataset(SizedDataset):
         return [model.generate(seed, tokens)]
 
     def preview(self) -> list[str]:
-        start = "".join(map(self.corpus.piece, range(min(self.corpus.pieces, 50))))
-        parts = [part[:PREVIEW_CHARACTERS] for part in start.split(END) if part]
-        rows = _encode(parts[:PREVIEW_EXAMPLES], self.tokenizer, Counter())
-        return [self.tokenizer.vocabulary.decode(ids, keep_special=True) for ids in rows]
+        parts = filter(None, "".join(islice(self.corpus.texts(), 50)).split(END))
+        return list(map(self.shown, islice(parts, PREVIEW_EXAMPLES)))
+
+    def shown(self, text: str) -> str:
+        (ids,) = _encode([text[:PREVIEW_CHARACTERS]], self.tokenizer, Counter())
+        return self.tokenizer.vocabulary.decode(ids, keep_special=True)
 
     @classmethod
     def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
+        """`eval`, on the pieces of a corpus."""
         tokenizer, context = model.kind.tokenizer, model.context
         parts = (cls.evaluation_set(x, tokenizer, context) for x in _in_shards(texts))
         return model.loss(parts)
@@ -252,10 +259,8 @@ class TextDataset(SizedDataset):
         return {"copied": copied / len(units), "copied_of": f"{len(units)} {name}"}
 
     def sampled_units(self, model: Evaluator) -> tuple[list[str], str]:
-        texts, size = (
-            [model.generate(seed, COPIED_SAMPLE // 3) for seed in range(3)],
-            COPIED_STRETCH,
-        )
+        texts = [model.generate(seed, COPIED_SAMPLE // 3) for seed in range(3)]
+        size = COPIED_STRETCH
         units = [text[n : n + size] for text in texts for n in range(0, len(text) - size + 1, size)]
         return units, f"stretches of {size} characters"
 
@@ -267,6 +272,7 @@ class LinesDataset(TextDataset):
     heuristics = Heuristics()
     even_batches, copies, separate = False, False, True
     short_example: ClassVar[int] = 24  # bytes
+    if_too_long: ClassVar[str] = "examples are cut in parts"
 
     def bpe_size(self, work: float) -> int:
         """Names and words are best spelt out, and can then be prompted by any start."""
@@ -284,13 +290,11 @@ class LinesDataset(TextDataset):
         margin = 1.5 if len(self.shards) > 1 or self.heuristics.encoder else 1
         return asked or min(rounded(self.lengths.max() * margin + 8, 16), MAX_DEFAULT_CONTEXT)
 
-    def check_context(
-        self, context: int, notify: Notify, fate: str = "examples are cut in parts"
-    ) -> None:
+    def check_context(self, context: int, notify: Notify) -> None:
         if longer := int((self.lengths.max(1) > context).sum()):
             among = f"{'the' if len(self.shards) == 1 else 'the first'} {len(self.lengths):,}"
             notify(
-                f"{longer:,} of {among} {fate}, "
+                f"{longer:,} of {among} {self.if_too_long}, "
                 f"because they are longer than the context of {context}."
             )
 
@@ -302,9 +306,6 @@ class LinesDataset(TextDataset):
         learned = np.cumsum(ids >= 0)
         kept: Array = bounds[learned[bounds[:, 1] - 1] > learned[bounds[:, 0]]]
         return kept
-
-    def training_bounds(self, ids: Array, context: int, random: np.random.Generator) -> Array:
-        return self.bounds(ids, context)
 
     def shortened(self, text: str, characters: int) -> str:
         return text[: text.find(END, characters) + 1 or None]
@@ -318,11 +319,6 @@ class LinesDataset(TextDataset):
         count = max(5, min(100, 2 * COPIED_SAMPLE // model.context))
         texts = (model.generate(seed, model.context) for seed in range(count))
         return [END + text + END for text in texts if text], "examples"
-
-
-def examples_in(texts: Iterable[str]) -> list[str]:
-    """Those in the pieces of a corpus."""
-    return [example for text in texts for example in text.split(END)[:-1]]
 
 
 def _encode(texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> list[list[int]]:
