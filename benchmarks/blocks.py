@@ -10,7 +10,6 @@ from timing import report, seconds_each
 import byhand
 from byhand.api.blocks import checked_block
 from byhand.data import vocabulary
-from byhand.data.batches import batch_of, in_parts
 from byhand.data.tokenizer import Tokenizer
 from byhand.engines.loading import load_engine
 from byhand.model.config import Config
@@ -52,7 +51,7 @@ def stepper(config, block, shape, pool):
     run = RunConfig(steps=1, batch=shape.batch, threads=pool.count, optimizer="adamw", lr=1e-4)
     engine = load_engine("fast", print, PRECISIONS[-1])
     trainer = Trainer(model, initial_weights(model, 0), run, engine, pool)
-    parts = [batch_of(list(shape.windows()[part])) for part in in_parts(shape.batch, pool.count)]
+    parts = shape.batches(pool.count)
     return partial(trainer.step, parts, 1000, 1.0)
 
 

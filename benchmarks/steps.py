@@ -11,7 +11,8 @@ import numpy as np
 from limits import share_of_products
 from timing import AVX2, python, report, seconds_each
 
-from byhand.data.batches import batch_of, in_parts
+from byhand.arrays import Batch, Tokens
+from byhand.data.batches import in_parts
 from byhand.engines.loading import load_engine
 from byhand.model.config import Config
 from byhand.model.init import initial_weights
@@ -45,6 +46,10 @@ class Shape(NamedTuple):
         return np.random.default_rng(0).integers(
             self.vocabulary, size=(self.batch, self.context + 1)
         )
+
+    def batches(self, parts):
+        windows = (self.windows()[part] for part in in_parts(self.batch, parts))
+        return [Batch(Tokens.pack(ids[:, :-1]), ids[:, 1:].ravel()) for ids in windows]
 
 
 TARGETS = {
@@ -122,7 +127,7 @@ def our_step(shape, precision, pool):
     config = RunConfig(steps=1, batch=shape.batch, threads=pool.count, **adamw)
     engine = load_engine("fast", print, precision)
     trainer = Trainer(model, initial_weights(model, 0), config, engine, pool)
-    parts = [batch_of(list(shape.windows()[part])) for part in in_parts(shape.batch, pool.count)]
+    parts = shape.batches(pool.count)
     return partial(trainer.step, parts, 1000, 1.0)
 
 

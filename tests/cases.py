@@ -22,6 +22,12 @@ from byhand.store.folder import SavedModel
 seeds = st.integers(0, 2**32 - 1)
 
 
+def batch_of(windows):
+    """Each token's label is the next one."""
+    labels = np.concatenate([ids[1:] for ids in windows], dtype=np.int64)
+    return Batch(Tokens.pack(ids[:-1] for ids in windows), labels)
+
+
 def random_config(seed, large=False, **fixed):
     """Every option is drawn. A large model has rows and sequences longer than a kernel's tile."""
     pick = random.Random(seed).choice

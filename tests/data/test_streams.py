@@ -68,6 +68,11 @@ def test_scoring_predicts_every_token_once_and_never_across_examples(examples, c
         assert not batch.inputs.sequences.positions[batch.inputs.ids == tokenizer.start].any()
 
 
+def test_a_chat_model_counts_what_its_vocabulary_lacks_in_plain_text():
+    found = TextDataset.evaluation_set(["abЖcЖ"], letters("abc").with_chat(), 8)
+    assert (found.unknown, found.characters) == ({"Ж": 2}, 3)
+
+
 def test_one_pass_takes_every_example_once_across_shards(monkeypatch):
     monkeypatch.setattr(streams, "SHARD", 200)
     numbers = [str(n) for n in range(200)]

@@ -6,13 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from byhand.arrays import IGNORED
-from byhand.data import vocabulary
-from byhand.data.datasets.task import Encoded
-from byhand.data.kinds import kind_of
-from byhand.data.streams import ShuffledStream
+from byhand.data.datasets.task import TaskDataset
 from byhand.data.tasks import examples
-from byhand.data.tasks.rules import KINDS, Arithmetic
-from byhand.data.tokenizer import Framing, Tokenizer
+from byhand.data.tasks.rules import FROM_PYTHON, KINDS, Arithmetic
+from byhand.options import TrainOptions
 
 FORMATS = ["plain", "reversed", "padded", "padded-reversed"]
 ORACLES = {
@@ -31,12 +28,12 @@ ORACLES = {
 @given(seeds, st.sampled_from([2, 4]))
 def test_answers_are_right_and_no_prompt_is_on_both_sides(name, seed, size):
     task = KINDS[name](name, 23 if name == "modular" else size)
-    drawn = examples.of_rule(task, 300, None, seed)
-    everything = [*drawn.seen, *drawn.unseen]
-    assert len(drawn.seen) == 300
+    seen, unseen = examples.of_rule(task, 300, None, seed)
+    everything = [*seen, *unseen]
+    assert len(seen) == 300
     assert len({task.spell(prompt) for prompt, _ in everything}) == len(everything) > 500
     assert all(answer == str(ORACLES[name](prompt[:-1])) for prompt, answer in everything)
-    assert examples.of_rule(task, 300, None, seed) == drawn
+    assert examples.of_rule(task, 300, None, seed) == (seen, unseen)
 
 
 @given(st.sampled_from(list(Arithmetic.SIGNS)), st.sampled_from(FORMATS), seeds)
@@ -67,23 +64,21 @@ def test_spelling_and_carries():
 
 def test_unseen_sums_include_short_operands_and_longer_ones_are_longer():
     task = Arithmetic("addition", 3)
-    lengths = {
-        tuple(map(len, x[:-1].split("+"))) for x, _ in examples.of_rule(task, None, None, 0).unseen
-    }
+    _, unseen = examples.of_rule(task, None, None, 0)
+    lengths = {tuple(map(len, x[:-1].split("+"))) for x, _ in unseen}
     assert len(lengths) == 9
     assert {max(map(len, x[:-1].split("+"))) for x, _ in examples.longer_ones(task)} == {4}
 
 
 @pytest.mark.parametrize("encoder", [False, True])
 def test_only_answers_are_scored_and_a_pass_takes_each_example_once(encoder):
-    pairs = [(f"{n}+1=", str(n + 1)) for n in range(5, 15)]
-    tokenizer = Tokenizer(vocabulary.characters(["0123456789+="]), Framing(lines=True))
-    encoded = Encoded(
-        kind_of(tokenizer, task=Arithmetic("addition", 2), has_encoder=encoder), pairs
-    )
-    stream = ShuffledStream(encoded.batch, len(pairs), 5, seed=0)
+    pairs = [(f"{n}+1=", str(n + 1)) for n in range(5, 16)]
+    options = TrainOptions(task=FROM_PYTHON, examples=10, encoder_layers=int(encoder))
+    dataset = TaskDataset(options, pairs, print)
+    dataset.encode(tokenizer := dataset.new_tokenizer(options), seed=0)
+    stream = dataset.batches(8, 5, 0)
     labels = [
         id for _ in range(2) for part in stream.take(2) for id in part.labels if id != IGNORED
     ]
     answers = "".join(map(tokenizer.label, labels)).split("<eos>")[:-1]
-    assert sorted(answers) == sorted(answer for _, answer in pairs)
+    assert sorted(answers) == sorted(answer for _, answer in dataset.seen)

@@ -96,10 +96,10 @@ def test_a_line_is_translated_in_the_units_that_the_model_learned(chinese, cli, 
 )
 def test_bleu_suits_the_script(right, near, tokenize):
     metrics = TranslationMetrics([right])
-    assert f"tok:{tokenize}|" in metrics.signatures()["bleu_signature"]
+    assert f"tok:{tokenize}|" in metrics.scores([right])["bleu_signature"]
     assert metrics.scores([right])["bleu"] == pytest.approx(100)
     assert 50 < metrics.scores([near])["bleu"] < 95
-    assert "tok:none|" in TranslationMetrics([right], "none").signatures()["bleu_signature"]
+    assert "tok:none|" in TranslationMetrics([right], "none").scores([right])["bleu_signature"]
 
 
 def test_bleu_of_targets_shorter_than_a_4_gram():

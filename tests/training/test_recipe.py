@@ -7,12 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from cases import story
+from cases import batch_of, story
 from numpy.testing import assert_allclose, assert_array_equal
 
 import byhand
 from byhand.arrays import Tokens
-from byhand.data.batches import batch_of
 from byhand.data.streams import ShuffledStream
 from byhand.engines.plain import Plain
 from byhand.errors import ByhandError
@@ -79,7 +78,7 @@ def test_the_windows_grow_and_a_cycle_reads_each_token_once():
     windows = np.arange(2 * CYCLE * 513).reshape(-1, 513)
     config = RunConfig(steps=4 * CYCLE, batch=2, lr=1, decay_from=CYCLE - 1, decay_to=4 * CYCLE + 2)
     for cycle, usual in enumerate([64, 128, 256, 512]):
-        whole = ShuffledStream(lambda x: batch_of(list(windows[x])), len(windows), len(windows), 0)
+        whole = ShuffledStream(lambda x: batch_of(windows[x]), len(windows), len(windows), 0)
         stream = GrowingWindow(whole, 512, SimpleNamespace(config=config))
         stream.cursor[-1] = cycle * CYCLE
         parts = [part for _ in range(CYCLE) for part in stream.take(2)]

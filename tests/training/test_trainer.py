@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from cases import random_batch, random_case
+from cases import batch_of, random_batch, random_case
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Oracle
 
-from byhand.data.batches import batch_of, in_parts
+from byhand.data.batches import in_parts
 from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
 from byhand.engines.plain.updates import NEWTON_SCHULZ, ROUNDS

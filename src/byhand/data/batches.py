@@ -60,12 +60,6 @@ def windows(stops: Array, context: int) -> Array:
     return np.stack([firsts, np.minimum(firsts + context + 1, stops.repeat(counts))], axis=1)
 
 
-def batch_of(examples: Sequence[Array], sources: Sequence[Array] | None = None) -> Batch:
-    labels = np.concatenate([ids[1:] for ids in examples], dtype=np.int64)
-    inputs = Tokens.pack(ids[:-1] for ids in examples)
-    return Batch(inputs, labels, Tokens.pack(sources) if sources else None)
-
-
 def in_parts(count: int, parts: int) -> list[slice]:
     """Divide so many things as evenly as possible. No part is empty."""
     edges = [count * part // parts for part in range(parts + 1)]

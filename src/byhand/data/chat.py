@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -20,24 +19,16 @@ REPLY, MARKS = OPEN["assistant"], re.compile("[\ufdd1-\ufdd5]")
 
 
 class Chat:
-    """Makes text for `Tokenizer.encode_marked`, in which only the template has special tokens."""
+    """Makes text for `Vocabulary.encode_marked`, in which only the template has special tokens."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
 
-    @classmethod
-    def of(cls, tokenizer: Tokenizer | None) -> "Chat | None":
-        return cls(tokenizer) if tokenizer and tokenizer.chat else None
-
     def prompt_ids(self, messages: Messages) -> list[int]:
         """The ids up to where the assistant's reply begins."""
-        if not self.tokenizer.chat:
-            raise ByhandError("The model has no chat template, so it takes only plain text.")
-        unknown: Counter[str] = Counter()
-        (ids,) = self.tokenizer.encode_marked([self.spelt(messages, awaiting_reply=True)], unknown)
-        if unknown:
-            raise ByhandError(self.tokenizer.describe(unknown))
-        return ids
+        text = self.spelt(messages, awaiting_reply=True)
+        with self.tokenizer.counting(None) as missing:
+            return self.tokenizer.vocabulary.encode_marked([text], missing)[0]
 
     def guarded(self, text: str) -> str:
         """With a BREAK in each special token that the text spells, so that it stays text."""

@@ -6,9 +6,7 @@ same tokens in each. Only `kind_of` chooses among them.
 
 import sys
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -18,20 +16,23 @@ from byhand.arrays import IGNORED, Array, Batch, Tokens
 from byhand.data.batches import Example, batch_at, only_read, packed_examples
 from byhand.data.chat import Chat, Messages, parts_of
 from byhand.data.tasks.rules import Task
-from byhand.data.tokenizer import Tokenizer, clean
+from byhand.data.tokenizer import Tokenizer, Unknown, clean
 from byhand.errors import ByhandError, suggestion
 
 Prompt: TypeAlias = str | Messages
-# Where to count what a closed vocabulary lacks, in the text of a file. None refuses it instead.
-Unknown: TypeAlias = Counter[str] | None
 # To "predict" takes an output layer, and to "decode" is to go on token by token. To "generate" is
 # to "write" a text, or else to give the one answer.
 Use = Literal["predict", "decode", "generate", "write", "translate", "classify"]
 
+ALL_BUT_PREDICT: list[Use] = ["decode", "generate", "write", "translate", "classify"]
 UNLIMITED = sys.maxsize  # the context, for training, which cuts long examples by itself
 NO_LABELS = "has no labels. Train one on a table of texts and labels."
 NO_TRANSLATOR = "is a language model. Use generate."
 NO_WRITER = "gives answers, and writes no text."
+NO_START = (
+    "has no start token, so its decoder cannot begin a translation. "
+    "Name one in its vocabulary, or explain a text together with its --target."
+)
 NEEDS_TARGETS = "A translator, a classifier, an encoder or a model of a task needs targets."
 
 
@@ -63,7 +64,7 @@ class Frame(NamedTuple):
             texts = [tokenizer.cleaned(text).strip().replace("\n", " ") for text in texts]
         if self.space:
             texts = [text and f" {text}" for text in texts]
-        return [self.before + ids + self.after for ids in _encode(tokenizer, texts, unknown)]
+        return [self.before + ids + self.after for ids in tokenizer.encode_all(texts, unknown)]
 
 
 class Explained(NamedTuple):
@@ -74,7 +75,7 @@ class Explained(NamedTuple):
 class Kind(ABC):
     name: ClassVar[str]
     command: ClassVar[str] = "generate"  # that puts such a model to use
-    refusals: ClassVar[dict[Use, str]]  # each follows the model's name
+    refusals: Mapping[Use, str]  # each follows the model's name
     data: str  # what it learns from, in words
     corpus: Literal["text", "lines", "pairs"] = "pairs"  # how files are read for it
     searches: ClassVar[bool] = False  # its answer is found by beam search, sentence by sentence
@@ -159,7 +160,7 @@ class TextKind(Kind):
     """A language model: of running text, or of lines that each have a start and an end token."""
 
     name = "text"
-    refusals: ClassVar = {"translate": NO_TRANSLATOR, "classify": NO_LABELS}
+    refusals: Mapping[Use, str] = {"translate": NO_TRANSLATOR, "classify": NO_LABELS}
 
     def __init__(self, tokenizer: Tokenizer, context: int = UNLIMITED) -> None:
         super().__init__(tokenizer, context)
@@ -263,7 +264,7 @@ class ChatKind(TextKind):
     def conversation(self, marked: str, unknown: Unknown = None) -> Example:
         """From `Chat.marked`. The model reads all of it, and learns only the replies."""
         tokenizer, parts = self.tokenizer, parts_of(marked, self.tokenizer)
-        with _counting(tokenizer, unknown) as missing:
+        with tokenizer.counting(unknown) as missing:
             rows = tokenizer.vocabulary.encode_parts(parts, missing)
         ids = [id if part % 2 else ~id for part, row in enumerate(rows) for id in row]
         return Example(ids if parts[0] else [~tokenizer.start, *ids])
@@ -277,7 +278,7 @@ class AnswerKind(Kind):
 
     def answers(self, texts: Sequence[str], unknown: Unknown = None) -> list[list[int]]:
         """The ids of whole answers."""
-        return [ids + self.tokenizer.closing for ids in _encode(self.tokenizer, texts, unknown)]
+        return [ids + self.tokenizer.closing for ids in self.tokenizer.encode_all(texts, unknown)]
 
     def examples(
         self, pairs: Sequence[Sequence[str]], unknown: Unknown = None
@@ -307,7 +308,7 @@ class TranslatorKind(AnswerKind):
 
     name, command, data = "translator", "translate", "sentence pairs"
     searches = True
-    refusals: ClassVar = {
+    refusals: Mapping[Use, str] = {
         "generate": "is a translator. Use translate.",
         "write": "is a translator. Use translate.",
         "classify": NO_LABELS,
@@ -320,14 +321,8 @@ class TranslatorKind(AnswerKind):
         self.prompt_tokenizer = source or tokenizer
         self.opening = [tokenizer.start] if tokenizer.start >= 0 else []
         self.frame = Frame([], [] if source else tokenizer.closing, one_line=True)
-
-    def refusal(self, use: Use) -> str | None:
-        if use != "predict" and not self.opening:
-            return (
-                "has no start token, so its decoder cannot begin a translation. "
-                "Name one in its vocabulary, or explain a text together with its --target."
-            )
-        return super().refusal(use)
+        if not self.opening:
+            self.refusals = dict.fromkeys(ALL_BUT_PREDICT, NO_START)
 
     def starts(self, prompts: Sequence[str], unknown: Unknown = None) -> list[Start]:
         sources = self.frame.applied(self.prompt_tokenizer, prompts, unknown)
@@ -343,23 +338,20 @@ class TaskKind(AnswerKind):
     """The task spells each prompt and answer. A GPT reads them in a row, after the start token."""
 
     name = "task"
-    refusals: ClassVar = {"write": NO_WRITER, "classify": NO_LABELS}
+    refusals: Mapping[Use, str] = {"write": NO_WRITER, "classify": NO_LABELS}
 
     def __init__(self, tokenizer: Tokenizer, context: int, task: Task, has_encoder: bool) -> None:
         super().__init__(tokenizer, context)
         self.task, self.has_encoder, self.data = task, has_encoder, f"the task {task.name}"
-
-    def refusal(self, use: Use) -> str | None:
-        if use == "translate" and not self.has_encoder:
-            return NO_TRANSLATOR
-        return super().refusal(use)
+        if not has_encoder:
+            self.refusals = {**self.refusals, "translate": NO_TRANSLATOR}
 
     def read(self, prompt: Prompt) -> list[int]:
         return super().read(prompt) if self.has_encoder else self.start(prompt).ids
 
     def starts(self, prompts: Sequence[str], unknown: Unknown = None) -> list[Start]:
         tokenizer, spelt = self.tokenizer, [self.task.spell(clean(text)) for text in prompts]
-        with _counting(tokenizer, unknown) as missing:
+        with tokenizer.counting(unknown) as missing:
             rows = tokenizer.encode_all(spelt, missing)
         if self.has_encoder:
             return [Start([tokenizer.start], ids + tokenizer.closing) for ids in rows]
@@ -386,7 +378,10 @@ class ClassifierKind(AnswerKind):
 
     name, command = "classifier", "classify"
     corpus = "text"  # or labels, which the files themselves show
-    refusals: ClassVar = {"write": NO_WRITER, "translate": "is a classifier. Use classify."}
+    refusals: Mapping[Use, str] = {
+        "write": NO_WRITER,
+        "translate": "is a classifier. Use classify.",
+    }
 
     def __init__(self, tokenizer: Tokenizer, context: int = UNLIMITED) -> None:
         super().__init__(tokenizer, context)
@@ -424,13 +419,11 @@ class EncoderKind(Kind):
     """An encoder alone. Each token's label is the target's token in the same place."""
 
     name, command, data = "encoder", "explain", "texts, each with a target token for token"
-    ALONE = (
+    refusals = dict.fromkeys(
+        ALL_BUT_PREDICT,
         "is an encoder alone: it has a prediction for each token that it reads, and none for the "
-        "next. Use explain to see them."
+        "next. Use explain to see them.",
     )
-
-    def refusal(self, use: Use) -> str | None:
-        return None if use == "predict" else self.ALONE
 
     def start(self, prompt: Prompt) -> Start:
         return Start(self.encode(plain_text(prompt)))
@@ -497,21 +490,6 @@ def plain_text(prompt: Prompt) -> str:
         raise ByhandError("The model has no chat template, so it takes only plain text.")
     clean(prompt)  # refuses what is no string
     return prompt
-
-
-def _encode(tokenizer: Tokenizer, texts: Sequence[str], unknown: Unknown) -> list[list[int]]:
-    if unknown is None:
-        return [tokenizer.encode(text) for text in texts]
-    return tokenizer.encode_all(texts, unknown)
-
-
-@contextmanager
-def _counting(tokenizer: Tokenizer, unknown: Unknown) -> Iterator[Counter[str]]:
-    """A counter for what the vocabulary lacks: `unknown`, or else one that must stay empty."""
-    missing = Counter[str]() if unknown is None else unknown
-    yield missing
-    if unknown is None and missing:
-        raise ByhandError(tokenizer.describe(missing))
 
 
 def _shifted(inputs: Tokens, closing: list[int], source: Tokens | None = None) -> Batch:

@@ -118,7 +118,7 @@ class _CorpusReader:
         self.chat = Chat(
             self.tokenizer or Tokenizer(vocabulary.characters([]), Framing(start=END_OF_TEXT))
         )
-        self.has_template = bool(Chat.of(self.tokenizer))
+        self.has_template = bool(self.tokenizer and self.tokenizer.chat)
         self.possible = _possible_kinds(options, kind, bool(self.tokenizer))
         self.takes_prompts = bool(self.tokenizer) or kind == "chat"  # as conversations, not pairs
         self.lines = kind == "lines" if options.lines is None else options.lines

@@ -3,10 +3,11 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 from byhand.errors import ByhandError
 
@@ -25,6 +26,8 @@ PLAIN_CHAT = (
 )
 
 TokenKind = Literal["bpe", "char", "word"]
+# Where to count what a closed vocabulary lacks, in the text of a file. None refuses it instead.
+Unknown: TypeAlias = Counter[str] | None
 
 
 class Vocabulary(Protocol):
@@ -147,14 +150,18 @@ class Tokenizer:
         tidy = clean(text)
         return text if self.pretrained else tidy
 
-    def encode_all(self, texts: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
-        """Unknown pieces are counted, and not refused."""
+    def encode_all(self, texts: Sequence[str], unknown: Unknown) -> list[list[int]]:
+        if unknown is None:
+            return list(map(self.encode, texts))
         return self.vocabulary.encode(texts, unknown)
 
-    def encode_marked(
-        self, texts: Sequence[str], unknown: Counter[str] | None = None
-    ) -> list[list[int]]:
-        return self.vocabulary.encode_marked(texts, Counter() if unknown is None else unknown)
+    @contextmanager
+    def counting(self, unknown: Unknown) -> Iterator[Counter[str]]:
+        """A counter for what the vocabulary lacks: `unknown`, or else one that must stay empty."""
+        missing = Counter[str]() if unknown is None else unknown
+        yield missing
+        if unknown is None and missing:
+            raise ByhandError(self.describe(missing))
 
     @property
     def special_pattern(self) -> re.Pattern[str]:

@@ -11,10 +11,6 @@ MISTAKES = 5
 MAX_GROUPS = 12
 
 
-def exact_match(pairs: Rows, answers: Sequence[str]) -> float:
-    return sum(x == right for x, (_, right) in zip(answers, pairs, strict=True)) / len(pairs)
-
-
 def breakdown(task: Task, pairs: Rows, answers: Sequence[str]) -> Results:
     """The accuracy by each facet of the prompts, such as their carries, and some mistakes."""
     groups: dict[str, dict[int, list[bool]]] = defaultdict(lambda: defaultdict(list))

@@ -5,9 +5,6 @@ from collections.abc import Sequence
 
 from byhand.data.datasets.results import Results
 from byhand.data.sentences import HAN, HANGUL, KANA, SOUTHEAST_ASIAN
-from byhand.errors import ByhandError
-
-TOKENIZERS = ("13a", "none", "intl", "zh", "char")
 
 
 class TranslationMetrics:
@@ -18,9 +15,7 @@ class TranslationMetrics:
     ) -> None:
         from sacrebleu.metrics import BLEU, CHRF
 
-        tokenize = tokenizer_for(references) if tokenize is None else tokenize
-        if tokenize not in TOKENIZERS:
-            raise ByhandError(f"--tokenize must be {' or '.join(TOKENIZERS)}, not {tokenize!r}.")
+        tokenize = tokenize or tokenizer_for(references)
         bleu = BLEU(lowercase, force=True, tokenize=tokenize, references=[references])
         # If no reference has a 4-gram, plain BLEU is 0 even for perfect translations.
         bleu.effective_order = all(len(bleu.tokenizer(text).split()) < 4 for text in references)

@@ -1,5 +1,6 @@
 """The measurements that a `Dataset` may ask of a model, in training and in `eval` alike."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 
 from byhand.data.chat import Messages
@@ -77,7 +78,7 @@ class ModelEvaluator:
             rows = ids_to_classify(self.model, prompts, self.notify)
             return confusion(list(self.kind.labels), log_probabilities(self.model, rows), right)
         found = self.answers(prompts)
-        results: Results = {"accuracy": accuracy.exact_match(pairs, found)}
+        results: Results = {"accuracy": sum(map(operator.eq, found, right)) / len(pairs)}
         if isinstance(self.kind, TaskKind):
             results["examples"] = len(pairs)
             if by_facet:

@@ -30,10 +30,10 @@ class ChatDataset(LinesDataset):
         return ["".join(set(_words(text))) for text in super().alphabet()]
 
     def new_tokenizer(self, options: TrainOptions) -> Tokenizer:
-        return super().new_tokenizer(options).reframed(start=END_OF_TEXT).with_chat()
+        return super().new_tokenizer(options).reframed(start=END_OF_TEXT)
 
-    def adapt_tokenizer(self, tokenizer: Tokenizer, notify: Notify) -> Tokenizer:
-        return super().adapt_tokenizer(tokenizer, notify).with_chat()
+    def finished(self, tokenizer: Tokenizer) -> Tokenizer:
+        return super().finished(tokenizer).with_chat()
 
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:

@@ -18,7 +18,7 @@ from byhand.data.datasets.text import LinesDataset
 from byhand.data.kinds import ClassifierKind
 from byhand.data.labels import with_labels
 from byhand.data.tokenizer import Tokenizer
-from byhand.errors import ByhandError, Notify
+from byhand.errors import ByhandError
 from byhand.options import TrainOptions
 
 # One label teaches little, so a new model would soon know its texts by heart. In each epoch, some
@@ -55,15 +55,9 @@ class LabelsDataset(LinesDataset):
     def sample(self, size: int) -> list[str]:
         return [f" {text}{END}" for text, _ in pairs_in(super().sample(size))]
 
-    def label_names(self) -> list[str]:
-        return sorted({label for text in self.split.all_text() for _, label in pairs_in([text])})
-
-    def new_tokenizer(self, options: TrainOptions) -> Tokenizer:
-        return with_labels(super().new_tokenizer(options), self.label_names())
-
-    def adapt_tokenizer(self, tokenizer: Tokenizer, notify: Notify) -> Tokenizer:
-        adapted = super().adapt_tokenizer(tokenizer, notify).reframed(labels=tokenizer.labels)
-        return with_labels(adapted, self.label_names())
+    def finished(self, tokenizer: Tokenizer) -> Tokenizer:
+        names = {label for text in self.split.all_text() for _, label in pairs_in([text])}
+        return with_labels(tokenizer, sorted(names))
 
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:

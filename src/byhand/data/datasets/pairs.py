@@ -76,16 +76,10 @@ class PairsDataset(LinesDataset):
     def sample(self, size: int) -> list[str]:
         return [text.replace(BETWEEN, END) for text in super().sample(size)]
 
-    def new_tokenizer(self, options: TrainOptions) -> Tokenizer:
-        return self.with_sentence_rule(super().new_tokenizer(options))
-
-    def adapt_tokenizer(self, tokenizer: Tokenizer, notify: Notify) -> Tokenizer:
-        return self.with_sentence_rule(super().adapt_tokenizer(tokenizer, notify))
-
-    def with_sentence_rule(self, tokenizer: Tokenizer) -> Tokenizer:
+    def finished(self, tokenizer: Tokenizer) -> Tokenizer:
         """A model that learns from single sentences is given one sentence at a time."""
         sources = (source for source, _ in pairs_in(self.split.sample(100_000)))
-        return tokenizer.reframed(by_sentence=are_sentences(sources))
+        return super().finished(tokenizer).reframed(by_sentence=are_sentences(sources))
 
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:

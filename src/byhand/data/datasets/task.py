@@ -1,5 +1,6 @@
 """A task's prompts and answers. Only the answers are scored."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -66,8 +67,8 @@ class TaskDataset(SizedDataset):
                 drawn = examples.of_own(examples.generated(source, seed), *sizes, endless=True)
             else:
                 drawn = examples.of_rule(self.task, *sizes)
-        self.seen, self.unseen = drawn.seen, drawn.unseen
-        self.digest, self.size = drawn.digest, len(drawn.seen)
+        self.seen, self.unseen = drawn
+        self.digest, self.size = hashlib.sha256(repr(drawn).encode()).hexdigest(), len(self.seen)
         most = max(1, len(self.unseen) // 2) if test_set else len(self.unseen)
         self.validation = self.unseen[: min(most, MEASURED)]
         self.test = self.unseen[len(self.validation) :] or self.validation
@@ -104,27 +105,35 @@ class TaskDataset(SizedDataset):
 
     def encode(self, tokenizer: Tokenizer, seed: int) -> None:
         self.tokenizer, self.seed = tokenizer, seed
-        self.training = self.encoded(self.seen, tokenizer)
-        lengths = self.training.lengths
+        self.ids, self.bounds = self.packed(self.seen, tokenizer)
+        lengths = lengths_of(self.bounds)
         self.lengths = lengths.sum(1, keepdims=True) // lengths.shape[1]  # the mean of the stacks
-        self.tokens = int(lengths.sum())
-        self.labels = count_labels(self.training.ids, self.training.bounds)
+        self.tokens, self.labels = int(lengths.sum()), count_labels(self.ids, self.bounds)
 
-    def encoded(self, pairs: Sequence[Pair], tokenizer: Tokenizer) -> "Encoded":
-        return Encoded(TaskKind(tokenizer, UNLIMITED, self.task, self.encoder), pairs)
+    def packed(self, pairs: Sequence[Pair], tokenizer: Tokenizer) -> tuple[Array, Array]:
+        """One run of ids, and its bounds."""
+        kind = TaskKind(tokenizer, UNLIMITED, self.task, self.encoder)
+        return packed_examples(list(kind.examples(pairs, Counter())))
+
+    def evaluation_set(self, pairs: Sequence[Pair], tokenizer: Tokenizer) -> EvaluationSet:
+        characters = sum(len(answer) + 1 for _, answer in pairs)
+        return EvaluationSet(scoring_batches(*self.packed(pairs, tokenizer)), characters)
 
     def choose_context(self, asked: int | None, work: float, notify: Notify) -> int:
-        unseen = self.encoded(self.unseen, self.tokenizer)
-        needed = int(max(self.training.lengths.max(), unseen.lengths.max()))
+        _, unseen = self.packed(self.unseen, self.tokenizer)
+        needed = int(max(lengths_of(self.bounds).max(), lengths_of(unseen).max()))
         if asked and asked < needed:
             raise ByhandError(f"The task's longest example needs a --context of at least {needed}.")
         return asked or needed + 8
 
     def batches(self, context: int, batch_size: int, batch_tokens: int) -> Stream:
-        return ShuffledStream(self.training.batch, len(self.seen), batch_size, self.seed)
+        def batch(indices: Array) -> Batch:
+            return batch_at(self.ids, self.bounds[indices])
+
+        return ShuffledStream(batch, len(self.seen), batch_size, self.seed)
 
     def validation_sets(self, context: int, characters: int) -> dict[str, EvaluationSet]:
-        return {"held_back_loss": self.encoded(self.validation, self.tokenizer).evaluation_set()}
+        return {"held_back_loss": self.evaluation_set(self.validation, self.tokenizer)}
 
     def metrics(self, model: Evaluator, validation: EvaluationSet, trained: bool) -> Metrics:
         return {
@@ -141,14 +150,12 @@ class TaskDataset(SizedDataset):
     def samples(
         self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
     ) -> list[str]:
-        pairs, lines = [*self.seen[:2], *self.validation[:2]], []
-        for (prompt, right), answer in zip(
-            pairs, model.answers([x for x, _ in pairs]), strict=True
-        ):
-            side = "seen  " if (prompt, right) in self.seen[:2] else "unseen"
-            lines.append(
-                f"{side}  {prompt} {answer}  " + ("✓" if answer == right else f"✗ {right}")
-            )
+        lines = []
+        for side, pairs in (("seen  ", self.seen[:2]), ("unseen", self.validation[:2])):
+            answers = model.answers([prompt for prompt, _ in pairs])
+            for (prompt, right), answer in zip(pairs, answers, strict=True):
+                mark = "✓" if answer == right else f"✗ {right}"
+                lines.append(f"{side}  {prompt} {answer}  {mark}")
         return lines
 
     def preview(self) -> list[str]:
@@ -170,24 +177,7 @@ class TaskDataset(SizedDataset):
                 {"digits": size} if self.task.size_flag == "digits" else {"length": size}
             )
             results["longer"] = named | model.metrics(longer)
-        encoded = self.encoded(self.test, model.kind.tokenizer)
-        return results | model.loss([encoded.evaluation_set()])
-
-
-class Encoded:
-    """A task's examples, as one run of ids."""
-
-    def __init__(self, kind: TaskKind, pairs: Sequence[Pair]) -> None:
-        self.pairs = pairs
-        self.ids, self.bounds = packed_examples(list(kind.examples(pairs, Counter())))
-        self.lengths = lengths_of(self.bounds)
-
-    def batch(self, which: Array) -> Batch:
-        return batch_at(self.ids, self.bounds[which])
-
-    def evaluation_set(self) -> EvaluationSet:
-        characters = sum(len(answer) + 1 for _, answer in self.pairs)
-        return EvaluationSet(scoring_batches(self.ids, self.bounds), characters)
+        return results | model.loss([self.evaluation_set(self.test, model.kind.tokenizer)])
 
 
 def verdict(seen: float, unseen: float) -> str:

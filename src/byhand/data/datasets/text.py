@@ -85,7 +85,7 @@ class TextDataset(SizedDataset):
             chosen = vocabulary.from_file(Path(kind).expanduser(), options.encoding or "utf-8")
         else:
             raise ByhandError(f"--tokenizer must be bpe, char, word or a vocab.txt, not {kind}.")
-        return vocabulary.framed(chosen, self.separate, self.corpus.documents)
+        return self.finished(vocabulary.framed(chosen, self.separate, self.corpus.documents))
 
     def bpe_size(self, work: float) -> int:
         """More tokens put more text into each step, but each needs enough examples."""
@@ -105,18 +105,21 @@ class TextDataset(SizedDataset):
         return self.split.all_text()
 
     def adapt_tokenizer(self, tokenizer: Tokenizer, notify: Notify) -> Tokenizer:
-        if tokenizer.pretrained:
-            return tokenizer.reframed(lines=self.separate, labels=None)
         if tokenizer.framing.grows:
-            grown = vocabulary.grown(tokenizer, self.split.all_text(), notify, framing=True)
-            return grown.reframed(lines=self.separate, labels=None)
+            tokenizer = vocabulary.grown(tokenizer, self.split.all_text(), notify, framing=True)
+        if tokenizer.pretrained or tokenizer.framing.grows:
+            return self.finished(tokenizer.reframed(lines=self.separate))
         chosen = tokenizer.vocabulary
         if tokenizer.kind == "char":
             chosen = vocabulary.characters(self.alphabet(), chosen.tokens)
             if added := len(chosen.ids) - len(tokenizer):
                 notify(f"Added {added:,} new characters to the vocabulary.")
         framed = vocabulary.framed(chosen, self.separate, self.corpus.documents)
-        return framed.reframed(chat=tokenizer.chat)
+        return self.finished(framed.reframed(chat=tokenizer.chat))
+
+    def finished(self, tokenizer: Tokenizer) -> Tokenizer:
+        """With what this kind of data adds to the framing. Only labels keep a model's labels."""
+        return tokenizer.reframed(labels=None)
 
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> Array:
@@ -323,9 +326,9 @@ class LinesDataset(TextDataset):
 
 def _encode(texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -> list[list[int]]:
     """For a chat model, the reader has marked which special tokens are meant as such."""
-    return (
-        tokenizer.encode_marked(texts) if tokenizer.chat else tokenizer.encode_all(texts, unknown)
-    )
+    if tokenizer.chat:
+        return tokenizer.vocabulary.encode_marked(texts, unknown)
+    return tokenizer.encode_all(texts, unknown)
 
 
 def _in_shards(texts: Iterable[str]) -> Iterator[list[str]]:

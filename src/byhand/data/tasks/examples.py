@@ -1,11 +1,9 @@
 """Draw a task's examples, and divide them into seen and unseen. No prompt is on both sides."""
 
-import hashlib
 import inspect
 import os
 import runpy
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
 from random import Random
@@ -22,16 +20,7 @@ PATIENCE = 20_000  # repeats in a row, after which a generator is taken to have 
 
 Pair = tuple[str, str]  # a prompt and its answer, as people write them
 TaskSource = Callable[..., Iterable[Any]] | Iterable[Any]
-
-
-@dataclass(frozen=True)
-class Drawn:
-    seen: list[Pair]
-    unseen: list[Pair]
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(repr((self.seen, self.unseen)).encode()).hexdigest()
+Drawn = tuple[list[Pair], list[Pair]]  # the seen and the unseen
 
 
 def of_rule(task: Task, wanted: int | None, share: float | None, seed: int) -> Drawn:
@@ -46,7 +35,7 @@ def of_rule(task: Task, wanted: int | None, share: float | None, seed: int) -> D
         prompts = list(islice(_distinct(task.draw(random) for _ in count()), seen + unseen))
         random.shuffle(prompts)
     pairs = [(prompt, task.solve(prompt) or "") for prompt in prompts]
-    return Drawn(pairs[:seen], pairs[seen:])
+    return pairs[:seen], pairs[seen:]
 
 
 def longer_ones(task: Task, wanted: int = 200) -> list[Pair]:
@@ -80,7 +69,7 @@ def of_own(
     found = list(answers.items())
     Random(seed).shuffle(found)
     seen, unseen = _sizes(len(found), wanted, share, usual=MOST)
-    return Drawn(found[:seen], found[seen : seen + unseen])
+    return found[:seen], found[seen : seen + unseen]
 
 
 def generated(source: TaskSource, seed: int) -> Iterable[Any]:
