@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from byhand.api.model import Model
 from byhand.errors import ByhandError
-from byhand.store.folder import Json
+from byhand.store.folder import MetricsRow
 from byhand.training.loop import Loop, Observer
 
 
@@ -29,12 +29,12 @@ class RunState:
         return self._loop.loss
 
     @property
-    def history(self) -> list[Json]:
+    def history(self) -> list[MetricsRow]:
         """A row for each validation, as in metrics.jsonl."""
         return [dict(row) for row in self._loop.history]
 
     @property
-    def metrics(self) -> Json:
+    def metrics(self) -> MetricsRow:
         """The latest of those rows."""
         return dict(self._loop.history[-1])
 

@@ -34,6 +34,8 @@ FILES = (CONFIG, WEIGHTS, ADAPTER, METRICS, SNAPSHOTS, TOKENIZER, SOURCE_TOKENIZ
 
 T = TypeVar("T")
 Json = dict[str, Any]
+# One validation: its step, its losses and scores, and any figures that callbacks logged.
+MetricsRow = dict[str, int | float]
 
 
 @dataclass
@@ -45,8 +47,8 @@ class SavedModel:
     tokenizer: Tokenizer
     source_tokenizer: Tokenizer | None = None  # if a translator's two sides have their own
     training: Json = field(default_factory=dict)  # a `RunRecord`
-    metrics: list[Json] = field(default_factory=list)
-    snapshots: list[Json] = field(default_factory=list)  # for the report
+    metrics: list[MetricsRow] = field(default_factory=list)
+    snapshots: list[Json] = field(default_factory=list)  # each a `Snapshot`, for the report
     task: Task | None = None  # how prompts and answers are spelt, if it was trained on a task
     generation: GenerationDefaults = field(default_factory=GenerationDefaults)
     block: type[Block] = Block

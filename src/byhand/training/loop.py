@@ -126,7 +126,6 @@ class Loop:
         self.loss = self.trainer.step(parts, progress.step, config.lr_factor(progress.step))
         self.check_finite(self.loss)
         progress.step += 1
-        self.trainer.weights.step = self.trainer.result.step = self.trainer.weights.step + 1
         progress.tokens += sum(part.scored for part in parts)
         progress.recent_loss += self.loss
         for callback in self.callbacks:

@@ -1,6 +1,7 @@
 """Pictures of a model as it trains, on one fixed probe. Their number and size are bounded."""
 
 from collections.abc import Callable
+from typing import TypedDict
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from byhand.engines.tape import Op
 from byhand.explain.render import pictures
 from byhand.explain.trace.passes import visible
 from byhand.model.transformer import Transformer
-from byhand.store.folder import Json
 from byhand.training.run import Run
 
 MAX_SNAPSHOTS = 32
@@ -20,10 +20,21 @@ MAPS = 8  # attention layers, and heads of each
 MAPPED_TOKENS = 128
 
 
+class Snapshot(TypedDict):
+    number: int  # of its validation
+    step: int
+    samples: list[str]
+    next: list[pictures.Prediction]
+    attention: list[pictures.AttentionLayer]
+    embeddings: pictures.EmbeddingMap
+
+
 class ProbeEngine(Plain):
     """Keeps the attention weights and the probabilities of one forward pass."""
 
-    attention: dict[Scope, Array]
+    def __init__(self, weights: Weights) -> None:
+        super().__init__(weights)
+        self.attention: dict[Scope, Array] = {}
 
     def gather(self, name: str, table: Operand, rows: Array) -> Tensor:
         if isinstance(table, Tensor):
@@ -51,14 +62,14 @@ def take_snapshot(run: Run, weights: Weights, samples: Callable[[int], list[str]
     stride = 1 << (number // (MAX_SNAPSHOTS - 1)).bit_length()
     if number % stride == 0 or run.record.progress.finished:
         kept = [x for x in saved.snapshots if x["number"] % stride == 0]
-        snapshot = _snapshot(run, weights.in_numpy(), samples)
-        saved.snapshots = [*kept, {"number": number, "step": run.record.progress.step, **snapshot}]
+        saved.snapshots = [*kept, dict(_snapshot(run, number, weights.in_numpy(), samples))]
 
 
-def _snapshot(run: Run, weights: Weights, samples: Callable[[int], list[str]]) -> Json:
+def _snapshot(
+    run: Run, number: int, weights: Weights, samples: Callable[[int], list[str]]
+) -> Snapshot:
     saved, probe, model = run.saved, _probe(run), Transformer(run.saved.config, run.saved.block)
     engine = ProbeEngine(weights)
-    engine.attention = {}
     model.loss(engine, probe)
 
     def label(id: int) -> str:
@@ -76,14 +87,14 @@ def _snapshot(run: Run, weights: Weights, samples: Callable[[int], list[str]]) -
     # Before training, a translator would run on to its limit, and a pretrained model is slow.
     is_cheap = not (probe.source or run.record.options.from_model)
     texts = samples(40) if run.record.progress.step or is_cheap else []
-    return {
-        "samples": [text[:400] for text in texts],
-        "next": pictures.next_tokens(engine.probabilities, tokens, probe.labels, label, most=5),
-        "attention": layers,
-        "embeddings": pictures.embedding_map(
-            table, probe.inputs.ids.tolist(), label, MAPPED_TOKENS
-        ),
-    }
+    return Snapshot(
+        number=number,
+        step=run.record.progress.step,
+        samples=[text[:400] for text in texts],
+        next=pictures.next_tokens(engine.probabilities, tokens, probe.labels, label, most=5),
+        attention=layers,
+        embeddings=pictures.embedding_map(table, probe.inputs.ids.tolist(), label, MAPPED_TOKENS),
+    )
 
 
 def _probe(run: Run) -> Batch:

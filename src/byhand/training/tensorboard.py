@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from byhand.errors import ByhandError
+from byhand.store.folder import MetricsRow
 from byhand.training.loop import Loop, Observer
 
 FOLDER, SUFFIX = "tensorboard", ".byhand"
@@ -64,11 +65,11 @@ class TensorBoard(Observer):
         if self.writer:
             self.write_row(loop, loop.history[-1])
 
-    def write_row(self, loop: Loop, row: Mapping[str, Any]) -> None:
+    def write_row(self, loop: Loop, row: MetricsRow) -> None:
         scalars = {TAGS.get(x, f"validation/{x}"): row[x] for x in row if x != "step"}
         if per_character := loop.record.data.tokens_per_character:
             scalars["validation/loss_per_char"] = row["held_back_loss"] * per_character
-        self.write_scalars(loop, row["step"], scalars)
+        self.write_scalars(loop, int(row["step"]), scalars)
 
     def write_scalars(self, loop: Loop, step: int, scalars: Mapping[str, float]) -> None:
         values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]

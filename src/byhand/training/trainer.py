@@ -63,6 +63,7 @@ class Trainer:
         clip = self.config.clipping(norm)
         update = partial(self.update, step=step, lr_factor=lr_factor, scale=clip / count)
         self.pool.run(update, self.optimizer.cost)
+        self.weights.step = self.result.step = self.weights.step + 1
         return loss
 
     def with_dropout(self, parts: Sequence[Batch], step: int) -> list[tuple[Batch, DropoutState]]:

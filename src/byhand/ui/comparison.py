@@ -6,7 +6,7 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from typing import Literal, TypeAlias, get_args
 
-from byhand.store.folder import Json
+from byhand.store.folder import Json, MetricsRow
 from byhand.ui.progress import SCORES
 from byhand.ui.reports import columns
 from byhand.ui.text import duration, printable, wrapped
@@ -39,7 +39,7 @@ class Trial:
     seconds: float = 0.0  # of steps alone
     loss: float = 0.0
     scores: dict[str, float] = field(default_factory=dict)
-    history: list[Json] = field(default_factory=list)
+    history: list[MetricsRow] = field(default_factory=list)
     folder: str = ""
     error: str = ""
 

@@ -72,7 +72,7 @@ class LiveDisplay(Display):
 
 
 def _points(loop: Loop, name: str, scale: float = 1) -> list[tuple[int, float]]:
-    return [(row["step"], scale * row[name]) for row in loop.history if name in row]
+    return [(int(row["step"]), scale * row[name]) for row in loop.history if name in row]
 
 
 class TerminalDisplay(LiveDisplay):

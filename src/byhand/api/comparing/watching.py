@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import pairwise
 
-from byhand.store.folder import Json
+from byhand.store.folder import MetricsRow
 from byhand.training.clock import SETTLING_STEPS
 from byhand.training.loop import Loop, Observer
 
@@ -35,14 +35,14 @@ class Stopwatch(Observer):
             self.times = []
 
 
-def seconds_of_steps(history: list[Json]) -> float:
+def seconds_of_steps(history: list[MetricsRow]) -> float:
     """All the steps, at the mean pace of those that were timed."""
     seconds = steps = 0.0
     for earlier, row in pairwise(history):
         if "seconds_a_step" in row:
             steps += row["step"] - earlier["step"]
             seconds += row["seconds_a_step"] * (row["step"] - earlier["step"])
-    return float(history[-1]["step"] * seconds / steps)
+    return history[-1]["step"] * seconds / steps
 
 
 class StepsKnown(Exception):  # noqa: N818 (no error)

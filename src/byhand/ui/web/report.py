@@ -7,14 +7,16 @@ from dataclasses import asdict, dataclass, replace
 from html import escape
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from byhand.data.corpus import counted
 from byhand.errors import ByhandError
 from byhand.explain.request import base_name
-from byhand.store.folder import Json, SavedModel, block_flag
+from byhand.store.folder import MetricsRow, SavedModel, block_flag
 from byhand.store.guard import Guard, free_file
 from byhand.training.record import RunRecord
+from byhand.training.snapshots import Snapshot
 from byhand.ui import reports
 from byhand.ui.web.templates import framed, saved_page
 
@@ -28,8 +30,8 @@ class RunReport:
     name: str
     facts: list[str]
     command: str
-    metrics: list[Json]
-    snapshots: list[Json]
+    metrics: list[MetricsRow]
+    snapshots: list[Snapshot]
     best_step: int
     vocabulary: int
     # Losses a token compare only over one vocabulary, and losses a character only on the same data.
@@ -45,10 +47,11 @@ class RunReport:
         config, data = saved.config, record.data
         block = [Path(word).name for word in block_flag(saved.block)]
         try:
-            snapshots = _aligned(saved.snapshots)
+            snapshots = msgspec.convert(saved.snapshots, list[Snapshot])
+            _align(snapshots)
             if any(saved.metrics[x["number"]]["step"] != x["step"] for x in snapshots):
                 raise KeyError("step")
-        except (LookupError, TypeError, np.linalg.LinAlgError) as error:
+        except (LookupError, ValueError, msgspec.ValidationError, np.linalg.LinAlgError) as error:
             raise ByhandError(
                 f"The snapshots of {name} are damaged ({error!r}). Delete that file."
             ) from error
@@ -115,18 +118,15 @@ def _card(run: RunReport) -> str:
 </figure>"""
 
 
-def _aligned(snapshots: list[Json]) -> list[Json]:
+def _align(snapshots: list[Snapshot]) -> None:
     """Turn or mirror each map of the embeddings to match the next, so that they move smoothly."""
-    aligned, later = [], None
-    for snapshot in snapshots[::-1]:
+    later = None
+    for snapshot in reversed(snapshots):
         tokens = snapshot["embeddings"]["tokens"]
         points = np.array([[token["x"], token["y"]] for token in tokens])
         if later is not None:
             left, _, right = np.linalg.svd(points.T @ later)  # the Procrustes rotation
             points = points @ left @ right
-        moved = [
-            t | {"x": x, "y": y} for t, (x, y) in zip(tokens, points.round(4).tolist(), strict=True)
-        ]
-        aligned.append(snapshot | {"embeddings": snapshot["embeddings"] | {"tokens": moved}})
+        for token, (x, y) in zip(tokens, points.round(4).tolist(), strict=True):
+            token["x"], token["y"] = x, y
         later = points
-    return aligned[::-1]
