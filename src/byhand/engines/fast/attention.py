@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from byhand.arrays import Array
-from byhand.engines.fast.jit import Indices, Matrix, Row, allocating_helper, helper, kernel
+from byhand.engines.fast.jit import Indices, Matrix, Row, helper, kernel
 from byhand.engines.fast.one_query import attend_once, visible_keys
 from byhand.engines.fast.op import FastOp
 from byhand.engines.fast.scratch import (
@@ -117,7 +117,7 @@ class Scoring(NamedTuple):
     ranges: Matrix  # see `block_ranges`
 
 
-@allocating_helper
+@helper
 def scoring_for(
     queries: Matrix,
     query_lengths: Indices,
@@ -171,7 +171,7 @@ def block_ranges(
     return skipped, seen
 
 
-@allocating_helper
+@helper
 def unfolded(table: Matrix, reach: int) -> Matrix:
     """Column reach + d has the bias at distance d, so that neighbouring lanes read neighbours."""
     lines = np.empty((len(table), 2 * reach + BLOCK), np.float32)

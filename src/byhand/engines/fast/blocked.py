@@ -20,6 +20,7 @@ from byhand.engines.fast.buffers import Buffers
 from byhand.engines.fast.jit import Matrix, Packed, Stored, by_type, helper, kernel
 from byhand.engines.fast.scratch import copy_block, padded, transpose
 from byhand.engines.fast.simd import LANES, load, pair_up, prefetch, spread, store
+from byhand.engines.fast.threads import borrowed
 from byhand.engines.fast.tile import TALL_ROWS, TILE_COLUMNS, TILE_ROWS, edge_tile, tall_tile
 
 HEIGHT = 384  # rows in a block
@@ -67,6 +68,7 @@ def multiply(
 
     Each part computes some of the columns. It `prefetches` a right factor that no cache holds.
     """
+    left, right, panels, room = borrowed((left, right, panels, room))
     (rows, columns), inner = output.shape, len(left) if flip_left else left.shape[1]
     count, size = -(-columns // TILE_COLUMNS), len(panels) // parts
     first, stop = count * part // parts * TILE_COLUMNS, count * (part + 1) // parts * TILE_COLUMNS
@@ -77,9 +79,11 @@ def multiply(
             height = min(HEIGHT, rows - top)
             block = pack_left(room, left, flip_left, top, height, start, terms)
             # Asking for all of the next panel at once would stall, so each tile asks for a share.
-            share = -(-terms // max(height // TALL_ROWS, 1)) if prefetches else 0
+            share = -(-terms * TALL_ROWS // (height + -height % TALL_ROWS)) if prefetches else 0
             for column in range(first, stop, TILE_COLUMNS):
-                panel, at = pack_right(own, right, flip_right, column, start, terms, rows)
+                panel, at = pack_right(
+                    own, right, flip_right, column, start, terms, rows >= WORTH_COPYING
+                )
                 next_start, next_column = start, column + TILE_COLUMNS
                 if next_column == stop:
                     next_start, next_column = start + depth, first
@@ -119,16 +123,25 @@ def left_in_place(
     return x[top:, start:]
 
 
-def right_in_float32(
-    panel: Packed, x: Stored, flipped: bool, column: int, start: int, terms: int, rows: int
+def right_in_place(
+    panel: Packed, x: Matrix, flipped: bool, column: int, start: int, terms: int, copies: bool
 ) -> tuple[Packed, int]:
     """An array with a row for each term, and the column at which the panel begins there."""
+    if copies or flipped or column + TILE_COLUMNS > x.shape[1]:
+        return right_copied(panel, x, flipped, column, start, terms, copies)
+    return x[start : start + terms], column
+
+
+@helper
+def right_copied(
+    panel: Packed, x: Stored, flipped: bool, column: int, start: int, terms: int, copies: bool
+) -> tuple[Packed, int]:
     if flipped:
         transpose(panel, x, column, start, TILE_COLUMNS, terms)
-    elif x.itemsize == 4 and rows < WORTH_COPYING and column + TILE_COLUMNS <= x.shape[1]:
-        return x[start : start + terms].view(np.float32), column
     else:
-        copy_block(panel, x, start, column, terms, TILE_COLUMNS)
+        for k in range(terms):  # `copy_block` is slow for rows this short
+            for c in range(0, TILE_COLUMNS, LANES):
+                store(load(x, start + k, column + c), panel, k, c)
     return panel[:terms], 0
 
 
@@ -148,7 +161,7 @@ def left_in_pairs(
 
 
 def right_in_pairs(
-    panel: Packed, x: Stored, flipped: bool, column: int, start: int, terms: int, rows: int
+    panel: Packed, x: Stored, flipped: bool, column: int, start: int, terms: int, copies: bool
 ) -> tuple[Packed, int]:
     pairs = (terms + 1) // 2
     if not flipped:
@@ -179,5 +192,13 @@ def pair_rows(output: Packed, x: Stored, top: int, left: int, rows: int, columns
             store(pair_up(load(x, top + row, left + c), second), output, row // 2, c)
 
 
-pack_left = by_type(float32=left_in_place, uint32=left_in_pairs)
-pack_right = by_type(float32=right_in_float32, uint32=right_in_pairs)
+# By the dtypes of the room, and of the factor.
+pack_left = by_type({("float32", "float32"): left_in_place, ("uint32", "float32"): left_in_pairs})
+pack_right = by_type(
+    {
+        ("float32", "float32"): right_in_place,
+        ("float32", "uint16"): right_copied,
+        ("uint32", "float32"): right_in_pairs,
+        ("uint32", "uint16"): right_in_pairs,
+    }
+)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from inspect import get_annotations
 from types import FunctionType
@@ -127,26 +127,21 @@ def adapter(function: Any, version: Version, count: int) -> Kernel:
 
 
 def helper(function: Function) -> Function:
-    """Let kernels call a function. It is compiled for the types that they give it.
-
-    It counts no references to arrays, which is slow. So it may neither make nor return one.
-    """
-    return _callable_from_kernels(function, lambda *_: function, _nrt=False)
-
-
-def allocating_helper(function: Function) -> Function:
+    """Let kernels call a function. It is compiled for the types that they give it."""
     return _callable_from_kernels(function, lambda *_: function)
 
 
-def by_type(**functions: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper that is one of several. The dtype of its first argument says which."""
-    return _callable_from_kernels(lambda: None, lambda first, *_: functions[first.dtype.name])
+def by_type(functions: Mapping[tuple[str, str], Callable[..., Any]]) -> Callable[..., Any]:
+    """A helper that is one of several. The dtypes of its first two arguments say which."""
+
+    def choose(first: Any, second: Any, *_: Any) -> Callable[..., Any]:
+        return functions[first.dtype.name, second.dtype.name]
+
+    return _callable_from_kernels(lambda: None, choose)
 
 
-def _callable_from_kernels(
-    target: Function, choose: Callable[..., Any], **options: bool
-) -> Function:
-    extending.overload(target, jit_options=_OPTIONS | options, strict=False)(choose)
+def _callable_from_kernels(target: Function, choose: Callable[..., Any]) -> Function:
+    extending.overload(target, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(choose)
     return target
 
 

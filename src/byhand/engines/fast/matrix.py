@@ -20,7 +20,6 @@ from byhand.engines.fast.tile import TILE_COLUMNS, TILE_ROWS
 
 WORTH_SHARING = 1 << 16  # numbers in a matrix
 SHARED_ROWS = 64  # with more, BLAS earns back its copy of a large matrix
-SHARED_DEPTH = 64  # terms in a pass over a matrix that comes from memory
 PART_COLUMNS = 1024  # so that the sums of a part stay in a core's own cache
 WIDEST = 512  # longer rows lie too far apart in memory, and BLAS's copies pay
 WIDENED = 1 << 21  # numbers of a table at a time
@@ -68,6 +67,7 @@ def matrix_of(x: Any) -> WeightMatrix:
 
 class Float32Matrix(WeightMatrix):
     few_rows: ClassVar[int] = 5  # so many go one by one, since BLAS would first copy the matrix
+    shared_depth: ClassVar[int] = 32  # terms in a pass: a panel of 4 kB comes from memory at once
 
     def __init__(self, array: Array) -> None:
         self.array, self.shape = array, array.shape
@@ -132,8 +132,7 @@ class Float32Matrix(WeightMatrix):
             return
         parts = min(workers.threads, -(-self.shape[1] // TILE_COLUMNS))
         parts = max(parts, self.shape[1] // PART_COLUMNS)
-        depth = blocked.DEPTH if self.flipped else SHARED_DEPTH
-        packing = blocked.float_buffers(tape.buffers, depth, parts)
+        packing = blocked.float_buffers(tape.buffers, self.shared_depth, parts)
         self.multiply_blocked(tape, x, output, False, packing, parts)
 
     def multiply_many(self, tape: SharingTape, x: Array, output: Array, add: bool) -> None:
@@ -150,6 +149,7 @@ class Bfloat16Matrix(Float32Matrix):
     """Its array is of uint16. The same kernels read it, and widen each number as they do."""
 
     few_rows = 32  # BLAS would need it widened first
+    shared_depth = 64
 
     def widened(self, tape: SharingTape) -> Array:
         wide = tape.buffers.empty(self.stored.shape)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from byhand.arrays import CACHE_LINE
-from byhand.engines.fast.jit import Indices, Matrix, Stored, allocating_helper, helper
+from byhand.engines.fast.jit import Indices, Matrix, Stored, helper
 from byhand.engines.fast.simd import LANES, load, spread, store, transpose_square
 from byhand.engines.fast.tile import (
     TALL_ROWS,
@@ -20,7 +20,7 @@ def padded(size: int) -> int:
     return (size + TILE_COLUMNS - 1) // TILE_COLUMNS * TILE_COLUMNS
 
 
-@allocating_helper
+@helper
 def scratch(rows: int, columns: int) -> Matrix:
     """Zeros. They begin at a cache line, since a vector that straddles two costs double."""
     size = padded(rows) * padded(columns)

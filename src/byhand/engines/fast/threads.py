@@ -72,6 +72,16 @@ def in_words(typing_context: Any, words: Any, arguments: Any) -> Any:
     return types.UniTuple(types.int64, 2)(words, arguments), write
 
 
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def borrowed(typing_context: Any, arrays: Any) -> Any:
+    """A kernel's own arguments, such that a view of one costs no atomic count of references."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _borrowed(context, builder, arrays, *values)
+
+    return arrays(arrays), write
+
+
 def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     """With arrays whose references are not counted. Counting would make the threads queue."""
     if isinstance(kind, types.BaseTuple):
