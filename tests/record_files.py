@@ -39,9 +39,8 @@ def save(rows, form="jsonl"):
 
 
 def read(path, kind=None, tokenizer=None, used=(), **options):
-    corpus = read_corpus(
-        [path], ReadOptions(**options), print, kind=kind, tokenizer=tokenizer, columns=used
-    )
+    reading = ReadOptions(kind=kind, model_tokenizer=tokenizer, used=used, **options)
+    corpus = read_corpus([path], reading, print)
     return corpus, [text for text in unmarked("".join(corpus.texts())).split(END) if text]
 
 

@@ -179,14 +179,14 @@ def test_named_columns_win_even_without_letters_and_hold_for_later_files():
 def test_the_columns_that_were_asked_for_hold_in_a_later_reading(header):
     Path("a.tsv").write_bytes(tabbed(header + NUMBERED).encode())
     used = read_corpus(["a.tsv"], ReadOptions(columns="3,2"), print).columns
-    again = read_corpus(["a.tsv"], ReadOptions(), print, kind="pairs", columns=used)
+    again = read_corpus(["a.tsv"], ReadOptions(kind="pairs", used=used), print)
     assert pairs_in(again.texts()) == PAIRS
 
 
 def test_a_translator_never_takes_plain_text_for_a_table():
     Path("test.en").write_text("Well, hello.\nYes, please.\n")
     with pytest.raises(ByhandError, match="--target"):
-        read_corpus(["test.en"], ReadOptions(), print, kind="pairs", columns=["2", "1"])
+        read_corpus(["test.en"], ReadOptions(kind="pairs", used=["2", "1"]), print)
 
 
 @pytest.mark.parametrize(

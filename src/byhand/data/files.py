@@ -1,4 +1,4 @@
-"""Read one file or pipe as clean text: decompressed, with LF line ends and composed accents."""
+"""Read a file or a pipe as clean text: decompressed, with LF line ends and composed accents."""
 
 import bz2
 import codecs
@@ -11,6 +11,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,8 @@ ZIPPED = {  # these begin as any zip archive does
     ".pptx": "a presentation",
     ".epub": "an EPUB book",
 }
+
+NumberedPairs = Iterator[tuple[int, tuple[str, str]]]  # a line's number, its source and its target
 
 
 def format_of(path: Path) -> str:
@@ -173,3 +176,19 @@ def lines_in(chunks: Iterable[str]) -> Iterator[str]:
 
 def read_lines(path: Path, encoding: str = UTF8) -> Iterator[str]:
     return lines_in(read_chunks(path, encoding))
+
+
+def read_aligned(source: Path, target: Path, encoding: str) -> NumberedPairs:
+    sides = zip_longest(read_lines(source, encoding), read_lines(target, encoding))
+    counts, unmatched = [0, 0], False
+    for number, (left, right) in enumerate(sides, 1):
+        counts = [counts[0] + (left is not None), counts[1] + (right is not None)]
+        if left is not None and right is not None:
+            yield number, (left.strip(), right.strip())
+        else:  # blank lines at the end of one file shift nothing
+            unmatched = unmatched or bool((left or right or "").strip())
+    if unmatched:
+        raise ByhandError(
+            f"{source} has {counts[0]:,} lines and {target} has {counts[1]:,}. Each line of one "
+            "must be the translation of the same line of the other."
+        )

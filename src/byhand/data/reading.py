@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from byhand.data import choosing, fields, files, formats, labels, pairs, vocabulary
+from byhand.data import choosing, fields, files, formats, labels, vocabulary
 from byhand.data.chat import Chat, unmarked
 from byhand.data.columns import UnsuitableError
 from byhand.data.conventions import USUAL, Conventions
-from byhand.data.corpus import END, LONGEST_EXAMPLE, Corpus, Kind, counted
+from byhand.data.corpus import BETWEEN, END, LONGEST_EXAMPLE, Corpus, Kind, counted
 from byhand.data.downloads import download, locate
 from byhand.data.files import STDIN
 from byhand.data.folders import files_in
@@ -30,41 +30,32 @@ UNITS = {
     "labels": "labelled text",
 }
 
+Numbered = Iterator[tuple[int, str]]  # texts, each with the number of its line or record
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(FileOptions):
     lines: bool | None = None  # None leaves it to the model, if there is one
     labels: bool | None = None  # None leaves it to the data
     conventions: Conventions = USUAL
+    kind: Kind | None = None  # what an existing model takes. Without one, the files decide
+    model_tokenizer: Tokenizer | None = None
+    used: Sequence[str] = ()  # an earlier reading's columns, which hold again if the data has them
+    exact: bool = False  # whether the user had named those
+    part: str = "train"  # "val" for validation data. It also says which of Multi30k's files to read
 
 
-def read_corpus(
-    data: Sequence[str],
-    options: ReadOptions,
-    notify: Notify,
-    *,
-    kind: Kind | None = None,
-    tokenizer: Tokenizer | None = None,
-    columns: Sequence[str] = (),
-    exact: bool = False,
-    part: str = "train",
-) -> Corpus:
-    """Read what a user named as data.
-
-    `kind` is what an existing model takes, and `tokenizer` is that model's. Without them, the
-    files and the options decide. `columns` are those that an earlier reading used, which hold
-    again if the data has them. They are `exact` if the user had named them. `part` is "val" for
-    validation data, and says which of Multi30k's files to read.
-    """
-    return _CorpusReader(options, notify, kind, tokenizer, columns, exact).read(data, part)
+def read_corpus(data: Sequence[str], options: ReadOptions, notify: Notify) -> Corpus:
+    return _CorpusReader(options, notify).read(data)
 
 
 def is_multi30k(data: Sequence[str]) -> bool:
     return list(data) == ["multi30k"] and not Path("multi30k").is_file()
 
 
-def _possible_kinds(options: ReadOptions, kind: Kind | None, has_model: bool) -> set[Kind]:
+def _possible_kinds(options: ReadOptions, has_model: bool) -> set[Kind]:
     """What the data may be, before any of it is read. Here, "text" stands for lines too."""
+    kind = options.kind
     if options.labels and (kind == "pairs" or options.field or options.lines):
         raise ByhandError("--labels does not go with --field, --lines or a translator.")
     if options.target and (options.columns or options.delimiter):
@@ -93,25 +84,17 @@ def _possible_kinds(options: ReadOptions, kind: Kind | None, has_model: bool) ->
 class _CorpusReader:
     """One reading. Each file narrows the kinds that the data may be, and later ones must fit."""
 
-    def __init__(
-        self,
-        options: ReadOptions,
-        notify: Notify,
-        kind: Kind | None,
-        tokenizer: Tokenizer | None,
-        used: Sequence[str],
-        exact: bool,
-    ) -> None:
-        self.options, self.notify = options, notify
+    def __init__(self, options: ReadOptions, notify: Notify) -> None:
+        self.options, self.notify, kind = options, notify, options.kind
         self.notes: list[str] = []
-        self.reader = Reader(options, self.notes.append, used, exact)
+        self.reader = Reader(options, self.notes.append, options.used, options.exact)
         asked = self.reader.asked
         if options.columns and not len(asked) == len(set(asked)) == 2:
             raise ByhandError(
                 "--columns takes the source and the target, such as en,de or 1,3. "
                 "For one column of text, use --field."
             )
-        self.tokenizer = None if kind == "pairs" else tokenizer  # a language model's
+        self.tokenizer = None if kind == "pairs" else options.model_tokenizer  # a language model's
         if self.tokenizer and self.tokenizer.lines:  # conversations are framed as running text
             self.tokenizer = self.tokenizer.reframed(lines=False)
         # A new model's tokenizer will have the special tokens that an empty one has.
@@ -119,7 +102,7 @@ class _CorpusReader:
             self.tokenizer or Tokenizer(vocabulary.characters([]), Framing(start=END_OF_TEXT))
         )
         self.has_template = bool(self.tokenizer and self.tokenizer.chat)
-        self.possible = _possible_kinds(options, kind, bool(self.tokenizer))
+        self.possible = _possible_kinds(options, bool(self.tokenizer))
         self.takes_prompts = bool(self.tokenizer) or kind == "chat"  # as conversations, not pairs
         self.lines = kind == "lines" if options.lines is None else options.lines
 
@@ -132,9 +115,9 @@ class _CorpusReader:
         """Whether every example must have a target, which may be a label."""
         return "text" not in self.possible
 
-    def read(self, data: Sequence[str], part: str) -> Corpus:
+    def read(self, data: Sequence[str]) -> Corpus:
         is_aligned = self.options.target or is_multi30k(data)
-        by_file = iter([self.aligned(data, part)]) if is_aligned else self.each_file(data)
+        by_file = iter([self.aligned(data)]) if is_aligned else self.each_file(data)
         first: Iterable[str] = next(by_file, [])  # only now is the kind known
         kind: Kind = "lines" if self.lines else "text"
         if self.in_pairs:
@@ -144,7 +127,7 @@ class _CorpusReader:
         if not corpus.size:
             what = "pairs with text on both sides" if self.in_pairs else "text"
             raise ByhandError(f"{named} holds no {what}.{self.dropped()}{self.left_out()}")
-        if part != "val":  # whose options are those of the training data, where they have applied
+        if self.options.part != "val":  # which has the training data's, where they have applied
             self.reader.refuse_unused_options(named)
         if 0 < self.conversations < corpus.documents and not self.has_template:
             raise ByhandError(
@@ -302,7 +285,7 @@ class _CorpusReader:
         if not self.lines:
             return chunks
         lines = files.lines_in(chunk.replace(END, "\n") for chunk in chunks)
-        return _examples(f"{path}, line", enumerate(lines, 1))
+        return self.examples(f"{path}, line", enumerate(lines, 1))
 
     def table_texts(self, table: Table, named: bool) -> Iterator[str]:
         reader = self.reader
@@ -311,7 +294,7 @@ class _CorpusReader:
         if "labels" in self.possible:
             is_required = self.possible == {"labels"}
             if names := choosing.labelled(reader, table, is_required, self.takes_prompts):
-                return self.pair_texts(table, names, "labels")
+                return self.pairs(table.place, reader.read(table, names, fields.pair_of), "labels")
 
         names = choosing.unlabelled(
             reader, table, self.possible, self.takes_prompts, bool(self.tokenizer)
@@ -321,21 +304,23 @@ class _CorpusReader:
         if replies_only and (has_messages or (len(names) > 1 and self.takes_prompts)):
             self.admit_conversations(table.path)
             records = reader.read(table, names, self.conversation)
-            records = self.filled(table, records, "conversation", " with no prompt or no reply")
+            records = self.filled(
+                table.place, records, "conversation", " with no prompt or no reply"
+            )
         elif replies_only and len(names) > 1:
-            return self.pair_texts(table, names, "pairs")
+            return self.pairs(table.place, reader.read(table, names, fields.pair_of), "pairs")
         else:
             self.admit_text(table.path, named)
             convert = self.text if replies_only else self.text_or_whole_conversation
-            records = self.filled(table, reader.read(table, names, convert), "blank record")
+            records = self.filled(table.place, reader.read(table, names, convert), "blank record")
         if self.lines:
-            return _examples(table.place, records)
+            return self.examples(table.place, records)
         return (END + text for _, text in records)
 
-    def pair_texts(self, table: Table, names: list[str], kind: Kind) -> Iterator[str]:
+    def pairs(self, place: str, rows: files.NumberedPairs, kind: Kind) -> Iterator[str]:
         self.possible = {kind}
-        sides = self.reader.read(table, names, fields.pair_of)
-        return pairs.as_text(table.place, sides, self.notes.append)
+        texts = ((n, BETWEEN.join(sides) if all(sides) else "") for n, sides in rows if any(sides))
+        return self.examples(place, self.filled(place, texts, "pair", " with a blank side"))
 
     def admit_text(self, path: Path, named: bool) -> None:
         if self.is_chat and not (named or self.has_template):
@@ -354,11 +339,24 @@ class _CorpusReader:
         if not self.files:
             self.lines = False
 
-    # One record
+    # Records. A `place` is what a message puts before a record's number.
 
-    def filled(
-        self, table: Table, records: Iterator[tuple[int, str]], what: str, lack: str = ""
-    ) -> Iterator[tuple[int, str]]:
+    def examples(self, place: str, records: Numbered) -> Iterator[str]:
+        """Each is followed by END."""
+        longest, advice = LONGEST_EXAMPLE, "Leave out --lines to train on it as running text."
+        if self.in_pairs:
+            longest += len(BETWEEN)
+            advice = "A pair is a sentence or a short paragraph on each side."
+        while some := list(islice(records, 100)):
+            kept = [text.replace(END, "").rstrip() for _, text in some]
+            if max(map(len, kept)) > longest:
+                number = next(number for number, text in some if len(text) > longest)
+                raise ByhandError(
+                    f"{place} {number}, is over {LONGEST_EXAMPLE:,} characters long. {advice}"
+                )
+            yield "".join(text + END for text in kept if text)
+
+    def filled(self, place: str, records: Numbered, what: str, lack: str = "") -> Numbered:
         """The records that are not blank. The others are counted."""
         blank = []
         for number, text in records:
@@ -367,10 +365,8 @@ class _CorpusReader:
             else:
                 blank.append(number)
         if blank:
-            self.notes.append(
-                f"Dropped {counted(len(blank), what)}{lack} from {table.path}, "
-                f"starting at {table.unit} {blank[0]:,}."
-            )
+            count = counted(len(blank), what)
+            self.notes.append(f"Dropped {count}{lack}, starting at {place} {blank[0]:,}.")
 
     def text(self, record: Record, names: list[str]) -> str:
         return self.plain(fields.text_of(record, names[0]))
@@ -401,22 +397,21 @@ class _CorpusReader:
 
     # Two aligned files
 
-    def aligned(self, data: Sequence[str], part: str) -> Iterator[str]:
+    def aligned(self, data: Sequence[str]) -> Iterator[str]:
         if target_name := self.options.target:
             source, target = self.two_sides(data, target_name)
-            rows = pairs.aligned(source, target, self.reader.encoding)
+            rows = files.read_aligned(source, target, self.reader.encoding)
             self.reader.applied.add("encoding")
         else:
-            source, target = self.multi30k(part)
-            rows = pairs.aligned(source, target, files.UTF8)
+            source, target = self.multi30k()
+            rows = files.read_aligned(source, target, files.UTF8)
         self.files += [str(source), str(target)]
         are_labels = self.possible == {"labels"}
         if "labels" in self.possible and not are_labels:
             are_labels, rows = labels.peeked(rows, lambda row: row[1], is_named=False)
         if not (are_labels or "pairs" in self.possible):
             raise ByhandError("--target gives pairs, which a language model does not take.")
-        self.possible = {"labels" if are_labels else "pairs"}
-        return pairs.as_text(f"{source}, line", rows, self.notes.append)
+        return self.pairs(f"{source}, line", rows, "labels" if are_labels else "pairs")
 
     def two_sides(self, data: Sequence[str], target: str) -> list[Path]:
         if len(data) > 1:
@@ -429,7 +424,7 @@ class _CorpusReader:
             raise ByhandError("Standard input can be only one of the two aligned files.")
         return paths
 
-    def multi30k(self, part: str) -> list[Path]:
+    def multi30k(self) -> list[Path]:
         if "pairs" not in self.possible:
             raise ByhandError("multi30k holds pairs, and this run is on text.")
         languages = [name.lower() for name in self.reader.asked or self.reader.used]
@@ -439,16 +434,4 @@ class _CorpusReader:
             languages = ["en", "de"]
         self.reader.chosen = languages
         self.reader.applied.add("columns")
-        return [download(f"multi30k.{part}.{name}.gz", self.notify) for name in languages]
-
-
-def _examples(place: str, numbered: Iterator[tuple[int, str]]) -> Iterator[str]:
-    while some := list(islice(numbered, 100)):
-        kept = [line.replace(END, "").rstrip() for _, line in some]
-        if max(map(len, kept)) > LONGEST_EXAMPLE:
-            number = next(number for number, line in some if len(line) > LONGEST_EXAMPLE)
-            raise ByhandError(
-                f"{place} {number}, is over {LONGEST_EXAMPLE:,} characters long. "
-                "Leave out --lines to train on it as running text."
-            )
-        yield "".join(line + END for line in kept if line)
+        return [download(f"multi30k.{self.options.part}.{x}.gz", self.notify) for x in languages]

@@ -49,27 +49,21 @@ def open_dataset(
         if options.data:
             raise ByhandError("A task makes its own data, so DATA does not apply.")
         return TaskDataset(options, source, notify, conventions.test_set)
-    tokenizer, kind = (model.tokenizer, model.corpus) if model else (None, None)
-    reading = overridden(ReadOptions(conventions=conventions), options)
-    corpus = read_corpus(
-        options.data, reading, notify, kind=kind, tokenizer=tokenizer, columns=columns
-    )
+    reading = overridden(ReadOptions(conventions=conventions, used=columns), options)
+    if model:
+        reading = replace(reading, kind=model.corpus, model_tokenizer=model.tokenizer)
+    corpus = read_corpus(options.data, reading, notify)
     validation = None
     if options.val_target and not options.val:
         raise ByhandError("--val-target is the translation of --val. Give that too.")
     if options.val or is_multi30k(options.data):
         if options.val_target:  # aligned files, though the training pairs may be a table
-            reading = ReadOptions(encoding=options.encoding)
+            reading = replace(reading, field=None, columns=None, delimiter=None, lines=None)
+        reading = replace(reading, kind=corpus.kind, labels=corpus.kind == "labels")
+        reading = replace(reading, target=options.val_target, used=corpus.columns, part="val")
+        data = [options.val] if options.val else options.data
         try:
-            validation = read_corpus(
-                [options.val] if options.val else options.data,
-                replace(reading, target=options.val_target, labels=corpus.kind == "labels"),
-                notify,
-                kind=corpus.kind,
-                tokenizer=tokenizer,
-                columns=corpus.columns,
-                part="val",
-            )
+            validation = read_corpus(data, reading, notify)
         except ByhandError as error:
             raise ByhandError(f"--val: {error}") from error
     split = Split(corpus, validation, drop_repeats=conventions.drop_repeats, notify=notify)
@@ -90,24 +84,15 @@ def evaluate_files(
     reading = overridden(ReadOptions(labels=bool(kind.labels)), options)
     # The other datasets lay examples end to end, between a start and an end token.
     if min(tokenizer.start, tokenizer.end) < 0 or isinstance(kind, kinds.EncoderKind):
-        if kind.corpus == "pairs":
-            rows = pairs_in(read_corpus(data, reading, notify, kind="pairs").texts())
-        else:
-            lines = examples_in(read_corpus(data, reading, notify, kind="lines").texts())
-            rows = [[line] for line in lines]
+        in_pairs = kind.corpus == "pairs"
+        reading = replace(reading, kind="pairs" if in_pairs else "lines")
+        texts = read_corpus(data, reading, notify).texts()
+        rows = pairs_in(texts) if in_pairs else [[line] for line in examples_in(texts)]
         listed = ExamplesDataset(kind, Examples(rows=readable(kind, rows, notify)))
         check_eval_options(listed, options)
         return listed.evaluate(model)
-    corpus = read_corpus(
-        data,
-        reading,
-        notify,
-        kind=kind.corpus,
-        tokenizer=tokenizer,
-        columns=columns,
-        exact=bool(asked),
-        part="test_2016_flickr",
-    )
+    reading = replace(reading, kind=kind.corpus, model_tokenizer=tokenizer, part="test_2016_flickr")
+    corpus = read_corpus(data, replace(reading, used=columns, exact=bool(asked)), notify)
     if isinstance(kind, kinds.TaskKind):
         check_eval_options(TaskDataset, options)
         return model.metrics(pairs_in(corpus.texts()))

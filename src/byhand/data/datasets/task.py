@@ -54,7 +54,7 @@ class TaskDataset(SizedDataset):
         name, seed = options.task or "", options.seed or 0
         sizes = options.examples, options.share, seed
         if self.task.name == "own" and not examples.runs_code(name):
-            corpus = read_corpus([name], overridden(ReadOptions(), options), notify, kind="pairs")
+            corpus = read_corpus([name], overridden(ReadOptions(kind="pairs"), options), notify)
             self.files, self.columns = corpus.files, corpus.columns
             pairs = pairs_in(corpus.texts())
             drawn = examples.of_own(pairs, *sizes, endless=False)
