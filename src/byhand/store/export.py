@@ -62,11 +62,9 @@ def export(
         raise ByhandError(f"{program} needs a start and an end token. Name both in the vocabulary.")
     guard = Guard(saved.inputs)
     if format == "peft":
-        with guard.export_folder(out, peft.is_unchanged_export, overwrite) as folder:
-            peft.write(folder, family, saved)
+        guard.write_export(out, peft.files(family, saved), overwrite)
     elif format == "hf":
-        with guard.export_folder(out, writing.is_unchanged_export, overwrite) as folder:
-            writing.write(folder, family, _filled_out(saved, config))
+        guard.write_export(out, writing.files(family, _filled_out(saved, config)), overwrite)
     else:
         guard.check_file(out, ".gguf", overwrite)
         write = partial(gguf.write, family, _filled_out(saved, config), precision == "int8")

@@ -4,6 +4,8 @@ Two rules: an output never is, or holds, an input of the same command, and only 
 files are replaced. The writers of folders take a `Cleared` path, which only this file makes.
 """
 
+import hashlib
+import json
 import os
 import secrets
 import stat
@@ -13,10 +15,12 @@ from pathlib import Path
 
 from byhand.errors import ByhandError
 from byhand.seal import is_sealed, seal
+from byhand.store import atomic
 from byhand.store import folder as store
-from byhand.store.atomic import WRITING, Cleared, Content, move, write_synced
+from byhand.store.atomic import WRITING, Cleared, Content, Files, move, write_synced
 
 LOCK = ".lock"
+CHECKSUMS = "byhand_checksums.json"  # of the other files in an exported folder
 FILE_BROWSER_FILES = {".DS_Store", "desktop.ini", "Thumbs.db"}  # found in folders that look empty
 
 Identity = tuple[int, int] | str  # a device and an inode, or else a full path
@@ -71,17 +75,22 @@ class Guard:
 
         _write_whole(path, content, check)
 
-    @contextmanager
-    def export_folder(
-        self, folder: Path, is_unchanged: Callable[[Path], bool], replace: bool
-    ) -> Iterator[Cleared]:
-        """It must be new, empty or an unchanged export. Files that were added to one are kept."""
+    def write_export(self, folder: Path, files: Files, replace: bool) -> None:
+        """Into a new or empty folder, or an unchanged export. Files added to that are kept."""
         self._spare_inputs(folder)
         real = _real(folder)
+
+        def write_checksums(path: Path) -> None:
+            path.write_bytes(store.json_bytes(_checksums(path.parent, files)))
+
         with _writing(folder):
+            earlier: dict[str, str] = {}
             if real.exists() and (not real.is_dir() or any(real.iterdir())):
-                _check_earlier_output(folder, is_unchanged(real), replace)
-            yield Cleared(real)
+                with suppress(OSError, ValueError, TypeError):
+                    earlier = dict(json.loads(atomic.read(real, CHECKSUMS, Path.read_bytes)))
+                is_unchanged = bool(earlier) and earlier == _checksums(real, {*earlier, *files})
+                _check_earlier_output(folder, is_unchanged, replace)
+            atomic.write_all(Cleared(real), {**files, CHECKSUMS: write_checksums}, earlier)
 
     @contextmanager
     def model_folder(
@@ -165,6 +174,16 @@ def _identity(path: Path) -> Identity:
         if found.st_ino:  # some network drives give none
             return found.st_dev, found.st_ino
     return os.path.realpath(path)
+
+
+def _checksums(folder: Path, names: Collection[str]) -> dict[str, str]:
+    """Of those of the files that are in the folder, or are on their way there."""
+    found = {}
+    for path in sorted(folder.glob("*")) + sorted(folder.glob(f"{atomic.WRITTEN}/*")):
+        if path.name in names:
+            with path.open("rb") as file:
+                found[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found
 
 
 def _check_earlier_output(path: Path, is_unchanged: bool, replace: bool) -> None:

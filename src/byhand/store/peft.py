@@ -1,28 +1,23 @@
 """Write a LoRA adapter in the format of Hugging Face's PEFT."""
 
-import hashlib
-import json
 from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 
 import numpy as np
 
 from byhand.arrays import Array
 from byhand.model import lora
 from byhand.store import atomic, tensors
-from byhand.store.folder import TOKENIZER, SavedModel, json_bytes
+from byhand.store.folder import SavedModel, json_bytes
 from byhand.store.huggingface.arrays import by_their_name, joined
 from byhand.store.huggingface.families import Family
 from byhand.store.huggingface.fetching import is_hub_id
-from byhand.store.huggingface.framing import TOKENIZER_CONFIG, tokenizer_files
-from byhand.store.huggingface.reading import TEMPLATE
+from byhand.store.huggingface.framing import tokenizer_files
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-CHECKSUMS = "byhand_checksums.json"  # PEFT warns of any key of ours in its own file
-FILES = (CONFIG, WEIGHTS, TOKENIZER, TOKENIZER_CONFIG, TEMPLATE, CHECKSUMS)
 
 
-def write(folder: atomic.Cleared, family: Family, saved: SavedModel) -> None:
+def files(family: Family, saved: SavedModel) -> atomic.Files:
     assert saved.base
     weights, rank = saved.weights, saved.config.lora_rank
     matrices = [x for x in weights.parameters if x.name.removesuffix("weight") + lora.A in weights]
@@ -50,27 +45,11 @@ def write(folder: atomic.Cleared, family: Family, saved: SavedModel) -> None:
         "fan_in_fan_out": not family.transposed,
         "inference_mode": True,
     }
-    files: atomic.Files = {
+    return {
         CONFIG: json_bytes(settings),
         WEIGHTS: partial(tensors.write, arrays, format="pt"),
         **tokenizer_files(saved.kind),  # the base's would not frame a prompt as the adapter learned
     }
-    if saved.tokenizer.chat:  # the base may have had none
-        files[TEMPLATE] = saved.tokenizer.chat.encode()
-    files[CHECKSUMS] = lambda path: atomic.write_synced(path, json_bytes(_checksums(path.parent)))
-    atomic.write_all(folder, files, FILES)
-
-
-def is_unchanged_export(folder: Path) -> bool:
-    try:
-        return bool(json.loads((folder / CHECKSUMS).read_bytes()) == _checksums(folder))
-    except (OSError, ValueError):
-        return False
-
-
-def _checksums(folder: Path) -> dict[str, str]:
-    present = [folder / name for name in FILES[:-1] if (folder / name).exists()]
-    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in present}
 
 
 def _block_diagonal(blocks: list[Array]) -> Array:

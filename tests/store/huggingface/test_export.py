@@ -200,6 +200,16 @@ def test_a_file_that_was_added_to_an_export_is_kept(trained):
     assert Path("out/README.md").read_text() == "mine"
 
 
+def test_an_export_does_not_replace_a_file_that_it_did_not_write(trained):
+    model = byhand.load(trained)
+    model.export("out")
+    checksums = json.loads(Path("out/byhand_checksums.json").read_text())
+    del checksums["tokenizer.json"]  # as after an export that had no tokenizer
+    Path("out/byhand_checksums.json").write_text(json.dumps(checksums))
+    with pytest.raises(byhand.ByhandError, match="would be lost"):
+        model.export("out", overwrite=True)
+
+
 def test_an_export_holds_no_local_path(trained, book, tmp_path):
     for out in ("out", "out.gguf"):
         byhand.load(trained).export(tmp_path / out)

@@ -1,26 +1,20 @@
 """Write a folder that stock `transformers` loads."""
 
-import hashlib
-import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 
 from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.settings import flag
 from byhand.store import atomic, tensors
-from byhand.store.folder import CONFIG, TOKENIZER, WEIGHTS, SavedModel, json_bytes
+from byhand.store.folder import CONFIG, WEIGHTS, SavedModel, json_bytes
 from byhand.store.huggingface.arrays import CLASSIFIER_HEAD, their_arrays
 from byhand.store.huggingface.families import Family, Json
-from byhand.store.huggingface.framing import TOKENIZER_CONFIG, pad_id, tokenizer_files
+from byhand.store.huggingface.framing import pad_id, tokenizer_files
 from byhand.store.huggingface.reading import GENERATION
 from byhand.store.huggingface.settings import config_from, settings_for
-
-FILES = (CONFIG, GENERATION, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS)
-CHECKSUM = "_byhand_checksum"  # a key of config.json
 
 
 def counterpart(config: Config, families: Iterable[Family], program: str) -> tuple[Family, Config]:
@@ -59,7 +53,7 @@ def _as_flag(name: str, value: object) -> str:
     return flag(name, value) if isinstance(value, bool) else f"{flag(name)} {value}"
 
 
-def write(folder: atomic.Cleared, family: Family, saved: SavedModel) -> None:
+def files(family: Family, saved: SavedModel) -> atomic.Files:
     """The model's config must be the one that `counterpart` gave."""
     for name, array in saved.weights.items():
         if name.endswith(family.absent) and array.any():
@@ -85,33 +79,9 @@ def write(folder: atomic.Cleared, family: Family, saved: SavedModel) -> None:
     advice = saved.generation.for_transformers()
     if translates:
         advice["max_length"] = saved.config.context
-
-    def write_config(path: Path) -> None:
-        checked = settings | {CHECKSUM: _checksum(path.parent, settings)}
-        atomic.write_synced(path, json_bytes(checked))
-
-    files: atomic.Files = {
+    return {
+        CONFIG: json_bytes(settings),
         GENERATION: json_bytes(ids | advice),
-        **tokenizer_files(saved.kind),
         WEIGHTS: partial(tensors.write, arrays, format="pt"),
-        CONFIG: write_config,  # last, because its checksum covers the others
+        **tokenizer_files(saved.kind),
     }
-    atomic.write_all(folder, files, FILES)
-
-
-def is_unchanged_export(folder: Path) -> bool:
-    """Whether the files that `write` would replace are as it left them."""
-    try:
-        settings = dict(json.loads(atomic.read(folder, CONFIG, Path.read_bytes)))
-        return bool(settings.pop(CHECKSUM) == _checksum(folder, settings))
-    except (OSError, ValueError, TypeError, KeyError):
-        return False
-
-
-def _checksum(folder: Path, settings: Json) -> str:
-    digest = hashlib.sha256(json_bytes(settings))
-    for name in FILES[1:]:
-        with atomic.read(folder, name, lambda path: path.open("rb")) as file:
-            while chunk := file.read(1 << 20):
-                digest.update(chunk)
-    return digest.hexdigest()
