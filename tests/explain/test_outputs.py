@@ -110,6 +110,22 @@ def test_a_lesson_and_an_ablation_in_format_2_are_still_marked(name, slip):
     assert marks.unanswered == [] and marks.out_of - 1 < marks.score < marks.out_of
 
 
+@pytest.mark.parametrize(
+    ("name", "folder", "text", "target"),
+    [
+        ("classifier", "format_2/labels", "a fine film", "good"),
+        ("last-space", "format_1/text", "The ", "café"),
+    ],
+)
+def test_a_key_is_right_whether_in_format_2_or_of_today(name, folder, text, target):
+    """The two differ: in the tokens that the softmax is over, or in those of the target."""
+    model = byhand.load(Path(__file__).parents[1] / "store" / folder)
+    model.explain(text, target).only("loss.by_position").save("new.xlsx", exercise=True)
+    for key in (FORMAT_1.with_name("format_2") / f"{name}.xlsx", "new-key.xlsx"):
+        marks = model.check(key)
+        assert (marks.slips, marks.unreadable) == ([], []) and marks.score == marks.out_of
+
+
 def test_sealed_files_in_format_1_count_as_ours(cli, refused):
     shutil.copytree(FORMAT_1, "old")
     for name in ("sheet-key.xlsx", "loss.json"):

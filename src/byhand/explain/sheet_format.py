@@ -20,6 +20,7 @@ from byhand.settings import Positive, Seed, given, parse
 # The names of a workbook's ranges, by which `check` finds its way after it has been filled in.
 SETUP, STUDENT, STEP, ANSWER = "setup", "student", "step.", "answer."
 
+FORMAT = 3
 BOUND = 0.9  # of a drawn weight's size, unless it is scaled
 
 Decimals = Annotated[int, msgspec.Meta(ge=2, le=17)]
@@ -61,6 +62,7 @@ class SheetInfo:
     decimals: Decimals | None = None  # to which the givens were rounded
     student: str | None = None  # that it was made for
     draw: Draw | None = None
+    format: int | None = None  # a workbook's, from format 3 on
 
     @classmethod
     def of(cls, record: Record) -> Self:

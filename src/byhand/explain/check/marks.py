@@ -176,8 +176,9 @@ def _explained(model: Predictor, sheet: Sheet, given: Mapping[str, Any]) -> Reco
         raise ByhandError("replace must map the names of steps to their values.")
     if sheet.info.draw:
         model = sheet.info.draw.applied_to(model)
+    format_2 = sheet.is_workbook and sheet.info.format is None
     try:
-        return record_of(model, parse(Setup, arguments), replacements, asked=given)
+        return record_of(model, parse(Setup, arguments), replacements, given, format_2=format_2)
     except ByhandError as error:
         if given or not sheet.info.weights:
             raise

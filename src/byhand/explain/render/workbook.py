@@ -23,7 +23,7 @@ from byhand.explain.exercise import (
 )
 from byhand.explain.render.headings import introduction, legend, title
 from byhand.explain.render.working import Writer
-from byhand.explain.sheet_format import ANSWER, SETUP, STEP, STUDENT, SheetInfo
+from byhand.explain.sheet_format import ANSWER, FORMAT, SETUP, STEP, STUDENT, SheetInfo
 from byhand.explain.trace.formula import Apply, Cell, Fold, Index, at
 from byhand.explain.trace.notation import SPREADSHEET, Written
 from byhand.explain.trace.step import Record, Section, Step
@@ -111,6 +111,7 @@ def exercise_workbook(exercise: Exercise, key: bool = False) -> bytes:
 def _info(record: Record, steps: Sequence[Step], blanks: Collection[Step]) -> SheetInfo:
     return replace(
         SheetInfo.of(record),
+        format=FORMAT,
         weights=fingerprint(record.weights),
         blanks=[step.name for step in steps if step in blanks],
         givens=[step.name for step in steps if step not in blanks],
