@@ -177,3 +177,16 @@ def test_a_loop_of_ones_own_takes_the_steps_that_train_takes():
     trained = byhand.train("tinyllm", steps=30, progress=False)
     assert model.loss(batch) == pytest.approx(trained.evaluate()["loss"], rel=1e-3)
     assert model.batch(["2 + 2 ="], ["4"]).scored == 2
+
+
+@pytest.mark.parametrize("encoder_layers", [0, 1])
+def test_an_answer_that_never_ends_is_explained(encoder_layers):
+    pairs = [(str(n), "x" * (n % 5 + 1)) for n in range(40)]
+    small = {"layers": 1, "width": 16, "steps": 1, "engine": "plain", "progress": False}
+    model = byhand.train(task=pairs, encoder_layers=encoder_layers, **small)
+    (x,) = model.tokenizer.encode("x")
+    model.weights["embedding.weight"] += 10  # every row points one way, and x's the furthest
+    model.weights["embedding.weight"][x] += 10
+    trace = model.explain("7")
+    assert trace["decoder.tokens"].size == model.context
+    assert trace.record.setup.target == model.generate("7")
