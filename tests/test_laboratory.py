@@ -17,7 +17,8 @@ from byhand.arrays import Tokens
 from byhand.engines.loading import load_engine
 from byhand.engines.plain import Plain
 from byhand.generation.decoder import Decoder
-from byhand.model.transformer import Transformer
+from byhand.model.layers import Sequential
+from byhand.model.transformer import Block, Transformer
 
 ROOT = Path(__file__).parents[1]
 NAMES = ["alibi", "sliding_window", "mixture_of_experts", "token_shift", "new_activation"]
@@ -139,3 +140,13 @@ def test_the_pages_python_runs_and_a_wrong_block_is_refused(trained, refused):
     assert "own.py:Block" in refused("info", "m")
     assert "the stock block" in refused("info", trained, "--block", "own.py:Block")
     assert "None of these" in refused("report", trained, "--block", "own.py:Block")
+
+
+def test_a_layer_in_place_of_a_name_is_refused_and_not_left_out():
+    class Nameless(Block):
+        def __init__(self, name, config, cross):
+            super().__init__(name, config, cross)
+            self.feed_forward = Sequential(self.feed_forward)
+
+    with pytest.raises(byhand.ByhandError, match="first argument must be its name"):
+        byhand.create(["abc"], block=Nameless, layers=1, width=8)

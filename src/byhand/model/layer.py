@@ -13,6 +13,8 @@ class Layer:
     __call__: Callable[..., Any]  # the forward pass: it takes the ops, then its inputs
 
     def __init__(self, name: str) -> None:
+        if not isinstance(name, str):  # or Sequential(a, b) would leave out a
+            raise ByhandError(f"{users_line()}: a layer's first argument must be its name.")
         self.name = name
 
     def declare(
