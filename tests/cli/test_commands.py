@@ -98,3 +98,9 @@ def test_a_command_imports_only_what_it_needs(arguments, absent):
     imported = {line.split("|")[-1].strip() for line in done.stderr.split("\n")}
     assert "typer" in imported
     assert not imported & set(absent.split())
+
+
+def test_a_model_with_no_template_reads_a_records_system_prompt_as_text(trained, cli):
+    Path("a.jsonl").write_text(json.dumps({"system": "Be brief.", "prompt": "Sort", "input": "it"}))
+    result = cli("generate", trained, "--file", "a.jsonl", "--max-tokens", 1, "--json")
+    assert json.loads(result.out)["results"][0]["prompt"] == "Be brief.\n\nSort\n\nit"

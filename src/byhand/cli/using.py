@@ -127,7 +127,7 @@ def _read(inputs: InputFile, model: "byhand.Model") -> list["str | Messages"]:
     if model.kind.refusal("write"):
         prompts = [text for text in file.sources() if text.strip()]
     else:
-        prompts = list(file.prompts())
+        prompts = list(file.prompts(has_template=bool(model.tokenizer.chat)))
     if not prompts:
         raise ByhandError(f"{file.path} holds no prompt.")
     return prompts

@@ -1,6 +1,7 @@
 """What to give a model, from a file: each line, or what training reads before a record's target."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -40,11 +41,11 @@ class Inputs(Reader):
             return self._records(opened, fields.source_of, chats=False)
         return map(str.strip, self._lines(opened))
 
-    def prompts(self) -> Iterator[str | Messages]:
+    def prompts(self, has_template: bool = True) -> Iterator[str | Messages]:
         """For a language model. Blank lines are left out."""
         opened = self.open(self.path, "lines")
         if isinstance(opened, Table):
-            return self._records(opened, _prompt, chats=True)
+            return self._records(opened, partial(_prompt, has_template), chats=True)
         return filter(str.strip, self._lines(opened))
 
     def _lines(self, chunks: Iterator[str]) -> Iterator[str]:
@@ -83,8 +84,11 @@ class Inputs(Reader):
         return trained_on if len(trained_on) == 1 else evident
 
 
-def _prompt(record: Record, names: list[str]) -> str | Messages:
-    """A text or, if there is more than the user's one turn, the conversation up to the reply."""
+def _prompt(has_template: bool, record: Record, names: list[str]) -> str | Messages:
+    """A text or, if there is more than the user's one turn, the conversation up to the reply.
+
+    With no chat template, a system prompt is the text's first paragraph.
+    """
     filled = [name for name in names if record.get(name) not in (None, "")] or names[-1:]
     if len(filled) == 1 and fields.is_conversation(record.get(filled[0])):
         messages = fields.messages_of(record, filled)
@@ -92,8 +96,9 @@ def _prompt(record: Record, names: list[str]) -> str | Messages:
         return fields.text_of(record, filled[0])  # as it is: a last space may matter
     else:
         messages = fields.prompt_of(record, filled)
-        if [message["role"] for message in messages] == ["user"]:
-            return str(messages[0]["content"])
+        roles = [message["role"] for message in messages]
+        if roles == ["user"] or (roles == ["system", "user"] and not has_template):
+            return "\n\n".join(str(message["content"]) for message in messages)
     if messages and messages[-1]["role"] == "assistant":
         messages.pop()
     if all(message["role"] == "system" for message in messages):
