@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 
-from byhand.data.datasets import check_eval_options, evaluate_files
+from byhand.data.datasets import evaluate_files
 from byhand.data.datasets.base import Dataset
 from byhand.data.datasets.listed import ExamplesDataset
 from byhand.data.datasets.results import Results
@@ -31,9 +31,16 @@ def evaluate(
     model.require("predict")
     task, source = task_source(keywords.get("task"))
     options, saved = parse(EvalOptions, {**keywords, "task": task}), model.saved
+    unused = [] if saved.task else ["task"]
+    if model.kind.refusal("write"):
+        unused.append("window")
+    if not model.kind.searches or model.kind.refusal("translate"):
+        unused += ["beam", "length_penalty", "tokenize", "lowercase"]
+    refuse_given(options, unused, "to this kind of model")
     evaluator = ModelEvaluator(model, options, translations, note)
     record = RunRecord.from_json(saved.training) if saved.training else None
     if paths := as_paths(data):
+        refuse_given(options, ["task"], "with DATA")
         trained_on = (record.options.columns, record.data.columns) if record else (None, [])
         return evaluate_files(evaluator, paths, options, *trained_on, note)
 
@@ -43,7 +50,6 @@ def evaluate(
     elif record is None:
         raise ByhandError("The model has no validation set. Name the data to score.")
     elif dataset is None or options.task:
-        named = TrainOptions(task=options.task if saved.task else None)
+        named = TrainOptions(task=options.task)
         dataset = reopened_dataset(saved, record, named, source, note, "Name the data to score.")
-    check_eval_options(dataset, options)
     return dataset.evaluate(evaluator)

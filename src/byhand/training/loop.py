@@ -193,9 +193,7 @@ class Loop:
         loss = next(iter(losses.values()))
         self.check_finite(loss)
         trained = bool(progress.step or self.record.options.from_model)
-        metrics = self.group.on_main(
-            lambda: run.dataset.metrics(self.evaluator, run.validation, trained)
-        )
+        metrics = self.group.on_main(lambda: run.dataset.metrics(self.evaluator, trained))
         if self.is_best(loss, metrics):
             progress.best_step, progress.best_loss = progress.step, loss
             progress.best_scores = metrics
@@ -236,8 +234,7 @@ class Loop:
         return {*figures, *self.run.validation_sets, *self.progress.best_scores}
 
     def exchanges(self) -> list[Exchange]:
-        run = self.run
-        return run.dataset.exchanges(self.evaluator, run.validation, SHOWN_REPLIES, REPLY_TOKENS)
+        return self.run.dataset.exchanges(self.evaluator, SHOWN_REPLIES, REPLY_TOKENS)
 
     def first_replies(self) -> None:
         began = self.clock.spent()
@@ -262,9 +259,7 @@ class Loop:
 
     def samples(self, tokens: int) -> list[str]:
         """Some output from the weights as they are. It does not disturb the run."""
-        return self.run.dataset.samples(
-            self.evaluator, self.run.validation, self.progress.step, tokens
-        )
+        return self.run.dataset.samples(self.evaluator, self.progress.step, tokens)
 
     def check_finite(self, loss: float) -> None:
         if math.isfinite(loss):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from byhand.data import kinds
 from byhand.data.conventions import USUAL, Conventions
 from byhand.data.corpus import Kind, examples_in, pairs_in
-from byhand.data.datasets.base import Dataset, Evaluator, SizedDataset
+from byhand.data.datasets.base import Evaluator, SizedDataset
 from byhand.data.datasets.chat import ChatDataset
 from byhand.data.datasets.labels import LabelsDataset
 from byhand.data.datasets.listed import ExamplesDataset, readable
@@ -20,7 +20,7 @@ from byhand.data.split import Split
 from byhand.data.tasks.examples import TaskSource
 from byhand.errors import ByhandError, Notify
 from byhand.options import EvalOptions, TrainOptions
-from byhand.settings import overridden, refuse_given
+from byhand.settings import overridden
 
 BY_CORPUS: dict[Kind, type[TextDataset]] = {
     "text": TextDataset,
@@ -79,7 +79,6 @@ def evaluate_files(
     notify: Notify,
 ) -> Results:
     """`eval` on DATA. The run was given --columns `asked`, and read those named `columns`."""
-    refuse_given(options, ["task"], "with DATA")
     kind, tokenizer = model.kind, model.kind.tokenizer
     reading = overridden(ReadOptions(labels=bool(kind.labels)), options)
     # The other datasets lay examples end to end, between a start and an end token.
@@ -88,19 +87,9 @@ def evaluate_files(
         reading = replace(reading, kind="pairs" if in_pairs else "lines")
         texts = read_corpus(data, reading, notify).texts()
         rows = pairs_in(texts) if in_pairs else [[line] for line in examples_in(texts)]
-        listed = ExamplesDataset(kind, Examples(rows=readable(kind, rows, notify)))
-        check_eval_options(listed, options)
-        return listed.evaluate(model)
+        return ExamplesDataset(kind, Examples(rows=readable(kind, rows, notify))).evaluate(model)
     reading = replace(reading, kind=kind.corpus, model_tokenizer=tokenizer, part="test_2016_flickr")
     corpus = read_corpus(data, replace(reading, used=columns, exact=bool(asked)), notify)
     if isinstance(kind, kinds.TaskKind):
-        check_eval_options(TaskDataset, options)
         return model.metrics(pairs_in(corpus.texts()))
-    check_eval_options(BY_CORPUS[corpus.kind], options)
     return BY_CORPUS[corpus.kind].score(model, corpus.texts())
-
-
-def check_eval_options(dataset: Dataset | type[Dataset], options: EvalOptions) -> None:
-    others = ("task", "window", *PairsDataset.eval_options)
-    unused = [name for name in others if name not in dataset.eval_options]
-    refuse_given(options, unused, "to this kind of model")

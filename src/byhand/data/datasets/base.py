@@ -89,7 +89,6 @@ class Dataset(ABC):
     """One kind of data: its batches, validation set, metrics and samples."""
 
     kind: str
-    eval_options: tuple[str, ...] = ()  # the flags of `eval` that apply to it
 
     tokenizer: Tokenizer
     digest: str  # by which a resumed run knows that the data has not changed
@@ -110,7 +109,7 @@ class Dataset(ABC):
     def validation_sets(self, context: int, characters: int) -> dict[str, EvaluationSet]:
         """By the name of their loss. The first chooses the checkpoint. 0 characters means all."""
 
-    def metrics(self, model: Evaluator, validation: EvaluationSet, trained: bool) -> Metrics:
+    def metrics(self, model: Evaluator, trained: bool) -> Metrics:
         """What is measured besides the loss."""
         return {}
 
@@ -123,14 +122,10 @@ class Dataset(ABC):
         return False
 
     @abstractmethod
-    def samples(
-        self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
-    ) -> list[str]:
+    def samples(self, model: Evaluator, seed: int, tokens: int) -> list[str]:
         """Some of the model's output, to watch it learn."""
 
-    def exchanges(
-        self, model: Evaluator, validation: EvaluationSet, count: int, tokens: int
-    ) -> list[Exchange]:
+    def exchanges(self, model: Evaluator, count: int, tokens: int) -> list[Exchange]:
         """The model's replies to some validation prompts, to compare before and after a run."""
         return []
 

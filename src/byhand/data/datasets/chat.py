@@ -55,12 +55,10 @@ class ChatDataset(LinesDataset):
         found.rows = [[marked] for marked in examples[:20] if chat.REPLY in marked]
         return found
 
-    def exchanges(
-        self, model: Evaluator, validation: EvaluationSet, count: int, tokens: int
-    ) -> list[Exchange]:
+    def exchanges(self, model: Evaluator, count: int, tokens: int) -> list[Exchange]:
         """The model's own first reply, in the first conversations that begin with a prompt."""
         found: list[Exchange] = []
-        for (marked,) in validation.rows:
+        for (marked,) in self.validated:
             messages = chat.messages_in(marked)
             first = [message["role"] for message in messages].index("assistant")
             if first and len(found) < count:
@@ -68,10 +66,8 @@ class ChatDataset(LinesDataset):
                 found.append(Exchange(prompt, wanted, model.reply(messages[:first], tokens)))
         return found
 
-    def samples(
-        self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
-    ) -> list[str]:
-        found = self.exchanges(model, validation, 1, tokens)
+    def samples(self, model: Evaluator, seed: int, tokens: int) -> list[str]:
+        found = self.exchanges(model, 1, tokens)
         return [f"{x.prompt[-150:]}\n→ {x.reply}" for x in found]
 
     def shown(self, text: str) -> str:

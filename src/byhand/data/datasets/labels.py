@@ -28,7 +28,6 @@ LEFT_OUT, SPLIT = 0.1, 0.1
 
 class LabelsDataset(LinesDataset):
     kind = "labels"
-    eval_options: tuple[str, ...] = ()
     separate = may_be_copied = False  # a text has no end token after its label
     reading_speed = 4
     if_too_long = "texts lose their beginnings"
@@ -103,17 +102,15 @@ class LabelsDataset(LinesDataset):
         found.characters = sum(len(label) + 1 for _, label in found.rows)
         return found
 
-    def metrics(self, model: Evaluator, validation: EvaluationSet, trained: bool) -> Metrics:
-        return {"accuracy": model.metrics(validation.rows)["accuracy"]}
+    def metrics(self, model: Evaluator, trained: bool) -> Metrics:
+        return {"accuracy": model.metrics(self.validated)["accuracy"]}
 
     def merit(self, metrics: Metrics) -> float:
         """A classifier's loss rises as it grows too sure, while its accuracy still improves."""
         return metrics.get("accuracy", 0.0)
 
-    def samples(
-        self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
-    ) -> list[str]:
-        texts = [text for text, _ in validation.rows[:: -(-len(validation.rows) // 2)]]
+    def samples(self, model: Evaluator, seed: int, tokens: int) -> list[str]:
+        texts = [text for text, _ in self.validated[:: -(-len(self.validated) // 2)]]
         return [f"{a[:150]}\n→ {b}" for a, b in zip(texts, model.answers(texts), strict=True)]
 
     def shown(self, text: str) -> str:

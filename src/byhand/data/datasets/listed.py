@@ -10,7 +10,6 @@ from byhand.arrays import IGNORED, Array, Batch
 from byhand.data.batches import in_parts
 from byhand.data.corpus import counted
 from byhand.data.datasets.base import Dataset, EvaluationSet, Evaluator, Rows, with_answers
-from byhand.data.datasets.pairs import PairsDataset
 from byhand.data.datasets.results import Results
 from byhand.data.examples import Examples
 from byhand.data.kinds import EncoderKind, Kind
@@ -29,7 +28,6 @@ class ExamplesDataset(Dataset):
         self.kind = "pairs" if len(self.rows[0]) == 2 else "lines"
         self.tokenizer, self.has_validation = kind.tokenizer, bool(validation)
         self.translates = kind.searches and not kind.refusal("translate")
-        self.eval_options = PairsDataset.eval_options if self.translates else ()
         self.digest = hashlib.sha256(json.dumps(examples.rows).encode()).hexdigest()
         self.whole = self.batch(self.rows)
         self.size, self.labels = 0, self.whole.scored
@@ -60,9 +58,7 @@ class ExamplesDataset(Dataset):
                 sets["answer_loss"] = EvaluationSet([answers], size)
         return sets
 
-    def samples(
-        self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
-    ) -> list[str]:
+    def samples(self, model: Evaluator, seed: int, tokens: int) -> list[str]:
         if self.translates:
             return with_answers(model, [source for source, _ in (self.validation or self.rows)[:4]])
         if self.kind == "pairs" or self.tokenizer.start < 0:
@@ -73,6 +69,8 @@ class ExamplesDataset(Dataset):
         return [" → ".join(row) for row in self.rows[:10]]
 
     def evaluate(self, model: Evaluator) -> Results:
+        if model.context != model.kind.context:
+            raise ByhandError("--window does not apply to this kind of model.")
         whole, *answers = self.validation_sets(model.context, 0).values()
         results = model.loss([whole])
         if answers:

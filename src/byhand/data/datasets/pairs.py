@@ -34,7 +34,6 @@ TRANSLATOR = TrainOptions(
 
 class PairsDataset(LinesDataset):
     kind = "pairs"
-    eval_options: tuple[str, ...] = ("beam", "length_penalty", "tokenize", "lowercase")
     may_be_copied = False
     reading_speed = 4
     short_example = 48
@@ -114,20 +113,18 @@ class PairsDataset(LinesDataset):
         characters = sum(len(target) + 1 for _, target in pairs)
         return EvaluationSet(scoring_batches(ids, bounds[fits]), characters, unknown, pairs)
 
-    def metrics(self, model: Evaluator, validation: EvaluationSet, trained: bool) -> Metrics:
+    def metrics(self, model: Evaluator, trained: bool) -> Metrics:
         if not trained:  # its translations would run to the limit of length, for a score of 0
             return {}
-        quality = model.metrics(validation.rows)
+        quality = model.metrics(self.validated)
         return {"bleu": quality["bleu"], "chrf": quality["chrf"]}
 
     def merit(self, metrics: Metrics) -> float:
         """A translator's validation loss can rise while its translations still improve."""
         return metrics.get("chrf", -1)
 
-    def samples(
-        self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
-    ) -> list[str]:
-        return with_answers(model, [source for source, _ in validation.rows[:2]])
+    def samples(self, model: Evaluator, seed: int, tokens: int) -> list[str]:
+        return with_answers(model, [source for source, _ in self.validated[:2]])
 
     def shown(self, text: str) -> str:
         source, target = map(super().shown, text.split(BETWEEN))

@@ -38,7 +38,6 @@ class TaskDataset(SizedDataset):
 
     kind = "task"
     task: Task
-    eval_options: tuple[str, ...] = ("task",)
     # A model can find the rule long after it has memorised the examples.
     heuristics = Heuristics(min_steps=1200, max_epochs=300)
 
@@ -135,7 +134,7 @@ class TaskDataset(SizedDataset):
     def validation_sets(self, context: int, characters: int) -> dict[str, EvaluationSet]:
         return {"held_back_loss": self.evaluation_set(self.validation, self.tokenizer)}
 
-    def metrics(self, model: Evaluator, validation: EvaluationSet, trained: bool) -> Metrics:
+    def metrics(self, model: Evaluator, trained: bool) -> Metrics:
         return {
             "seen_accuracy": model.metrics(self.seen[:MEASURED], by_facet=False)["accuracy"],
             "unseen_accuracy": model.metrics(self.validation, by_facet=False)["accuracy"],
@@ -147,9 +146,7 @@ class TaskDataset(SizedDataset):
     def is_solved(self, history: Sequence[Metrics]) -> bool:
         return all(self.merit(metrics) == 2 for metrics in history[-3:])
 
-    def samples(
-        self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
-    ) -> list[str]:
+    def samples(self, model: Evaluator, seed: int, tokens: int) -> list[str]:
         lines = []
         for side, pairs in (("seen  ", self.seen[:2]), ("unseen", self.validation[:2])):
             answers = model.answers([prompt for prompt, _ in pairs])

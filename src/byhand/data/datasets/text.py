@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -29,6 +29,7 @@ MAX_DEFAULT_CONTEXT = 512  # for examples
 PREVIEW_EXAMPLES, PREVIEW_CHARACTERS = 5, 500
 COPIED_STRETCH = 40  # characters; shorter ones are often the same by chance
 COPIED_SAMPLE = 600  # tokens
+SCORED_PIECES = 128  # at a time, about a megabyte, so that memory is bounded
 MAX_UNVALIDATED = 200_000  # bytes of training text that `eval` scores, for want of other text
 MAX_SEARCHED = 200e6  # bytes of training text that are searched for copies
 
@@ -37,7 +38,6 @@ class TextDataset(SizedDataset):
     """Running text, with an end token between documents. It is cut into windows anywhere."""
 
     kind = "text"
-    eval_options: tuple[str, ...] = ("window",)
     heuristics = Heuristics(
         shapes=[(2, 128), *Heuristics.shapes],
         vocabulary_for_text=2.4,
@@ -217,14 +217,13 @@ class TextDataset(SizedDataset):
         found = self.evaluation_set(texts, self.tokenizer, context)
         if not found.tokens:
             raise ByhandError("Nothing in the validation data fits the vocabulary and the context.")
+        self.validated = found.rows  # for metrics and samples
         return {"held_back_loss" if self.has_validation else "corpus_loss": found}
 
     def shortened(self, text: str, characters: int) -> str:
         return text[:characters]
 
-    def samples(
-        self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
-    ) -> list[str]:
+    def samples(self, model: Evaluator, seed: int, tokens: int) -> list[str]:
         return [model.generate(seed, tokens)]
 
     def preview(self) -> list[str]:
@@ -239,8 +238,9 @@ class TextDataset(SizedDataset):
     def score(cls, model: Evaluator, texts: Iterable[str]) -> Results:
         """`eval`, on the pieces of a corpus."""
         tokenizer, context = model.kind.tokenizer, model.context
-        parts = (cls.evaluation_set(x, tokenizer, context) for x in _in_shards(texts))
-        return model.loss(parts)
+        waiting = iter(texts)
+        shards = iter(lambda: list(islice(waiting, SCORED_PIECES)), [])
+        return model.loss(cls.evaluation_set(shard, tokenizer, context) for shard in shards)
 
     def evaluate(self, model: Evaluator) -> Results:
         if not self.has_validation:
@@ -313,9 +313,7 @@ class LinesDataset(TextDataset):
     def shortened(self, text: str, characters: int) -> str:
         return text[: text.find(END, characters) + 1 or None]
 
-    def samples(
-        self, model: Evaluator, validation: EvaluationSet, seed: int, tokens: int
-    ) -> list[str]:
+    def samples(self, model: Evaluator, seed: int, tokens: int) -> list[str]:
         return [model.generate(4 * seed + n, tokens // 2) for n in range(4)]
 
     def sampled_units(self, model: Evaluator) -> tuple[list[str], str]:
@@ -329,17 +327,3 @@ def _encode(texts: Sequence[str], tokenizer: Tokenizer, unknown: Counter[str]) -
     if tokenizer.chat:
         return tokenizer.vocabulary.encode_marked(texts, unknown)
     return tokenizer.encode_all(texts, unknown)
-
-
-def _in_shards(texts: Iterable[str]) -> Iterator[list[str]]:
-    """So that text of any length is scored in bounded memory."""
-    shard: list[str] = []
-    size = 0
-    for text in texts:
-        shard.append(text)
-        size += len(text)
-        if size > streams.SHARD:
-            yield shard
-            shard, size = [], 0
-    if size:
-        yield shard
