@@ -13,9 +13,9 @@ import numpy as np
 import openpyxl
 
 import byhand
-from byhand.explain.classroom.worksheets import WorksheetOptions, exercises_for
+from byhand.explain.classroom.worksheets import exercises_for
 from byhand.explain.exercise import Exercise
-from byhand.explain.request import Setup
+from byhand.options import WorksheetOptions
 
 STUDENTS = [f"student {number}" for number in range(100)]
 EXERCISES = [
@@ -39,8 +39,8 @@ def difficulty(exercises):
 def spread():
     print("| exercise | numbers | largest exponential | digits to write |\n" + "| --- " * 4 + "|")
     for name, only in EXERCISES:
-        model, options = byhand.load(name), WorksheetOptions(only)
-        drawn = list(exercises_for(model, STUDENTS, Setup(), options, print))
+        model, options = byhand.load(name), WorksheetOptions(only=only)
+        drawn = list(exercises_for(model, STUDENTS, options, print))
         records = (model.explain(seed=seed).record for seed in range(len(STUDENTS)))
         seeded = [Exercise(x, [x[step.name] for step in drawn[0].blanks], 2) for x in records]
         title = f"`{name}`, {f'`{only[0]}`' if only else 'one head'}"

@@ -1,6 +1,7 @@
-"""What a user can ask of `train` and `eval`. Each field is a flag, a keyword and a TOML key.
+"""What a user can ask of `train`, `eval` and `worksheet`. Each field is a flag and a keyword.
 
-None means that the user did not say. `training.autoconfig` then chooses.
+Those of `train` are TOML keys too. None means that the user did not say, and
+`training.autoconfig` then chooses.
 """
 
 import dataclasses
@@ -25,6 +26,8 @@ Precision = Literal["float32", "bfloat16"]
 VocabularySize = Annotated[int, Meta(ge=1, lt=2**24)]
 PositionBase = Annotated[float, Meta(ge=1, le=FINITE)]
 Steps = Annotated[int, Meta(ge=1)]
+LearningRate = Annotated[float, Meta(gt=0, lt=1000)]  # of an update that is explained
+Decimals = Annotated[int, Meta(ge=2, le=17)]
 Threads = Annotated[int, Meta(ge=1, le=1024)]
 
 
@@ -150,3 +153,19 @@ class EvalOptions(FileOptions):
         "For BLEU. Default: what suits the script."
     )
     lowercase: bool | None = option("Ignore case in BLEU and chrF.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorksheetOptions:
+    text: str | list[Any] | None = None  # a chat model may be given a conversation
+    target: str | None = option("The right translation, or the right continuation.")
+    only: list[str] | None = option("A pattern of the steps to work out. Default: the first head.")
+    backward: bool = option("Add gradients and an update.", False)
+    optimizer: Literal["sgd", "adam"] = option("For the update. Default: sgd.", "sgd")
+    lr: LearningRate | None = option("For the update. Default: one that lowers the loss.")
+    seed: Seed | None = option("Another seed gives everyone new numbers.")
+    same: bool = option("Give all the model's own weights.", False)
+    decimals: Decimals = option("Of the given numbers. Default: 2.", 2)
+    columns: str | None = option("The roster's columns that make up a name, such as 2,1.")
+    delimiter: Delimiter | None = option("Between the roster's cells.")
+    encoding: str | None = option("Of the roster. Default: UTF-8.")

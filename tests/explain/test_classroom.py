@@ -13,10 +13,9 @@ from sheets import fill, head, numbers, text_of
 import byhand
 from byhand.data.records import Reader
 from byhand.explain.classroom.roster import file_names, read_roster
-from byhand.explain.classroom.worksheets import WorksheetOptions, exercises_for
+from byhand.explain.classroom.worksheets import exercises_for
 from byhand.explain.render import pdf
-from byhand.explain.request import Setup
-from byhand.options import FileOptions
+from byhand.options import FileOptions, WorksheetOptions
 
 HEAD = "encoder.0.attention.head0"
 TEMPLATES = Path(byhand.__file__).with_name("builtin") / "templates"
@@ -123,10 +122,10 @@ def test_mistakes_are_refused_before_anything_is_written(refused, arguments, wor
     ids=["dog", "tinyllm", "qkv", "attention"],
 )
 def test_the_sheets_differ_and_are_equally_easy(model, only):
-    students, options = [f"student {n}" for n in range(12)], WorksheetOptions(only)
+    students, options = [f"student {n}" for n in range(12)], WorksheetOptions(only=only)
     predictor = byhand.load(model)
     efforts, first_answers = [], set()
-    for sheet in exercises_for(predictor, students, Setup(), options, print):
+    for sheet in exercises_for(predictor, students, options, print):
         values = {step.name: sheet.values[step] for step in sheet.steps if not step.vocabulary}
         for name in (name for name in values if name.endswith("numerators")):
             powers = values[name][values[name] > 0]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,11 @@ from byhand.errors import ByhandError
 from byhand.explain.classroom import tables
 from byhand.explain.classroom.gradebook import Gradebook, check_class
 from byhand.explain.classroom.roster import MOST_STUDENTS, checked_names, file_names, read_roster
-from byhand.explain.classroom.worksheets import WorksheetOptions, Worksheets, write_worksheets
+from byhand.explain.classroom.worksheets import Worksheets, write_worksheets
 from byhand.explain.render.markdown import escaped
-from byhand.explain.request import Setup
 from byhand.generation.predictor import Predictor
-from byhand.options import FileOptions
-from byhand.settings import parse, refuse_given
+from byhand.options import FileOptions, WorksheetOptions
+from byhand.settings import narrowed, parse, refuse_given
 from byhand.store.guard import Guard, free_file
 from byhand.ui.text import note
 
@@ -28,29 +27,25 @@ def worksheet(
     model: Predictor,
     students: int | str | os.PathLike[str] | Iterable[str],
     out: str | os.PathLike[str],
-    options: Mapping[str, Any],
+    flags: Mapping[str, Any],
 ) -> Worksheets:
-    rest = {name: value for name, value in options.items() if value is not None}
-    if isinstance(rest.get("only"), str):
-        rest["only"] = [rest["only"]]
-
-    def taken(names: Iterable[str]) -> dict[str, Any]:
-        return {name: rest.pop(name) for name in names if name in rest}
-
-    roster = parse(FileOptions, taken(ROSTER_OPTIONS))
-    own = parse(WorksheetOptions, taken(spec.name for spec in fields(WorksheetOptions)))
+    given = {name: value for name, value in flags.items() if value is not None}
+    if isinstance(given.get("only"), str):
+        given["only"] = [given["only"]]
+    options = parse(WorksheetOptions, given)
     inputs = model.saved.inputs
     if isinstance(students, str | os.PathLike):
         path = Path(students).expanduser()
+        roster = narrowed(FileOptions, replace(options, target=None))
         names = read_roster(Reader(roster, note), path)
         inputs.append(path)
     else:
-        refuse_given(roster, ROSTER_OPTIONS, "without a roster file")
+        refuse_given(options, ROSTER_OPTIONS, "without a roster file")
         if isinstance(students, int) and not 1 <= students <= MOST_STUDENTS:
             raise ByhandError(f"--students must be from 1 to {MOST_STUDENTS:,}, not {students:,}.")
         names = [""] * students if isinstance(students, int) else checked_names(students)
     folder = Path(out).expanduser()
-    return write_worksheets(model, names, folder, Guard(inputs), parse(Setup, rest), own, note)
+    return write_worksheets(model, names, folder, Guard(inputs), options, note)
 
 
 class ClassMarks(Gradebook):

@@ -11,16 +11,16 @@ from typer import Argument, Option
 import byhand
 from byhand.cli.options import (
     BlockFile,
-    Delimiter,
-    Encoding,
     Json,
     Loading,
     ModelName,
     expand_wildcards,
     typed,
     with_groups,
+    with_options,
 )
 from byhand.cli.showing import Output, screen
+from byhand.options import WorksheetOptions
 from byhand.ui.text import note, say, wrapped
 
 Text = Annotated[str | None, Argument(help="Default: the model's own example.")]
@@ -126,6 +126,7 @@ def check(
     raise typer.Exit(1 if book.has_faults else 0)
 
 
+@with_options(WorksheetOptions)
 def worksheet(
     name: ModelName,
     students: Annotated[
@@ -133,42 +134,16 @@ def worksheet(
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the sheets and their keys.")],
     text: Text = None,
-    target: Target = None,
-    only: Annotated[
-        list[str] | None,
-        Option(metavar="PATTERN", help="The steps to work out. Default: the first head."),
-    ] = None,
-    backward: Annotated[bool, Option("--backward", help="Add gradients and an update.")] = False,
-    optimizer: Optimizer = None,
-    lr: LearningRate = None,
-    seed: Annotated[int | None, Option(help="Another seed gives everyone new numbers.")] = None,
-    same: Annotated[bool, Option("--same", help="Give all the model's own weights.")] = False,
-    decimals: Annotated[int | None, Option(help="Of the given numbers. Default: 2.")] = None,
-    columns: Annotated[
-        str | None, Option(metavar="A,B", help="The roster's columns that make up a name.")
-    ] = None,
-    encoding: Encoding = None,
-    delimiter: Delimiter = None,
+    *,
     block: BlockFile = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Make a sheet for each student, with numbers of their own, and the keys."""
-    written = byhand.load(name, block=block).worksheet(
-        int(students) if re.fullmatch(r"-?\d{1,9}", students) else students,
-        out,
-        text=text and typed(text),
-        target=target and typed(target),
-        only=only,
-        backward=backward,
-        optimizer=optimizer,
-        lr=lr,
-        seed=seed,
-        same=same,
-        decimals=decimals,
-        columns=columns and typed(columns),
-        encoding=encoding,
-        delimiter=delimiter,
-    )
+    texts = {"text": text, "target": flags["target"], "columns": flags["columns"]}
+    flags |= {key: typed(value) for key, value in texts.items() if value is not None}
+    who = int(students) if re.fullmatch(r"-?\d{1,9}", students) else students
+    written = byhand.load(name, block=block).worksheet(who, out, **flags)
     say(json.dumps(written.as_json()) if as_json else wrapped(repr(written)))
 
 

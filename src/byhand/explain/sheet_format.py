@@ -6,7 +6,7 @@ Sheets that earlier releases wrote are still marked, so no name and no number he
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -15,6 +15,7 @@ from byhand.arrays import Array, Parameter, Weights
 from byhand.explain.trace.formula import compact
 from byhand.explain.trace.step import Record
 from byhand.generation.predictor import Predictor
+from byhand.options import Decimals
 from byhand.settings import Positive, Seed, given, parse
 
 # The names of a workbook's ranges, by which `check` finds its way after it has been filled in.
@@ -22,8 +23,6 @@ SETUP, STUDENT, STEP, ANSWER = "setup", "student", "step.", "answer."
 
 FORMAT = 3
 BOUND = 0.9  # of a drawn weight's size, unless it is scaled
-
-Decimals = Annotated[int, msgspec.Meta(ge=2, le=17)]
 
 
 @dataclass(frozen=True)

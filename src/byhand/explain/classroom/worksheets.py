@@ -13,23 +13,15 @@ from byhand.explain.exercise import Exercise
 from byhand.explain.render import pdf
 from byhand.explain.render.workbook import exercise_workbook
 from byhand.explain.request import Setup, record_of
-from byhand.explain.sheet_format import Decimals
 from byhand.explain.trace.formula import Cell
 from byhand.explain.trace.step import Record, Step
 from byhand.generation.predictor import Predictor
-from byhand.settings import Seed
+from byhand.options import WorksheetOptions
+from byhand.settings import narrowed
 from byhand.store.guard import Guard
 
 WHOLE_MODEL = 200  # cells; a calculation with no more is set whole
 MOST_BLANKS = 5_000  # cells
-
-
-@dataclass(frozen=True)
-class WorksheetOptions:
-    only: Sequence[str] = ()
-    seed: Seed | None = None
-    decimals: Decimals = 2
-    same: bool = False  # everyone gets the model's own weights
 
 
 @dataclass(frozen=True)
@@ -66,7 +58,6 @@ def write_worksheets(
     students: list[str],
     out: Path,
     guard: Guard,
-    setup: Setup,
     options: WorksheetOptions,
     notify: Notify,
 ) -> Worksheets:
@@ -83,7 +74,7 @@ def write_worksheets(
     for path in (*sheets, *keys, *pdfs):
         guard.check_file(path)
 
-    drawn = exercises_for(model, labels, setup, options, notify)
+    drawn = exercises_for(model, labels, options, notify)
     exercises = [
         replace(exercise, student=name, number="" if name else label)
         for exercise, name, label in zip(drawn, students, labels, strict=True)
@@ -101,37 +92,35 @@ def write_worksheets(
 
 
 def exercises_for(
-    model: Predictor, students: list[str], setup: Setup, options: WorksheetOptions, notify: Notify
+    model: Predictor, students: list[str], options: WorksheetOptions, notify: Notify
 ) -> Iterator[Exercise]:
     """A student's numbers follow from the name and the seed, whoever else is in the class."""
     if options.same and options.seed is not None:
         raise ByhandError("--seed draws new numbers, so it cannot apply with --same.")
     if not options.same:
         refuse_if_large(model, "Use a smaller model, or its own weights with --same.")
+    setup = narrowed(Setup, replace(options, seed=None))  # the seed is that of the draws
     record = record_of(model, setup)
     if options.same:
-        yield from repeat(_exercise(record, options, setup.changed), len(students))
+        yield from repeat(_exercise(record, options), len(students))
         return
     if record.search:
         raise ByhandError("Give the --target, so that every student has the same translation.")
-    sampler = WeightSampler(
-        model, _exercise(template_record(model, record), options, setup.changed)
-    )
+    sampler = WeightSampler(model, _exercise(template_record(model, record), options))
     if not sampler.parameters:
         notify("These steps use no weights, so every sheet has the same numbers.")
     for student in students:
         yield sampler.exercise_for([options.seed or 0, zlib.crc32(student.encode())])
 
 
-def _exercise(record: Record, options: WorksheetOptions, asked: list[str]) -> Exercise:
+def _exercise(record: Record, options: WorksheetOptions) -> Exercise:
     steps = record.select(options.only) if options.only else usual_steps(record)
     if record.setup.backward and all(step.phase == "forward" for step in steps):
         raise ByhandError("--backward cannot apply: --only chooses no gradient and no update.")
     is_updated = any(step.phase == "update" for step in steps)
-    if not is_updated and (unused := {"optimizer", "lr"}.intersection(asked)):
-        raise ByhandError(
-            f"--{min(unused)} is for the update. Set some of that, with --only update."
-        )
+    if not is_updated and (options.lr or options.optimizer != "sgd"):
+        unused = "--lr" if options.lr else "--optimizer"
+        raise ByhandError(f"{unused} is for the update. Set some of that, with --only update.")
     exercise = Exercise(record, without_copies(steps), options.decimals)
     if (cells := sum(step.size for step in exercise.blanks)) > MOST_BLANKS:
         raise ByhandError(

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from byhand.options import LearningRate
 from byhand.settings import Count, NonNegative, Share, Whole, option
 from byhand.store.generation import MinP, Penalty, TopP
 
 Few = Annotated[int, Meta(ge=1, le=100)]
-LearningRate = Annotated[float, Meta(gt=0, lt=1000)]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from byhand.data.chat import Messages
 from byhand.generation.beam import Search
+from byhand.options import LearningRate
 from byhand.settings import Seed, option
 
 
@@ -17,7 +18,7 @@ class Setup:
     backward: bool = option("Add gradients and an update.", False)
     seed: Seed | None = option("Draw new weights by this seed.")
     optimizer: Literal["sgd", "adam"] = option("For the update.", "sgd")
-    lr: Annotated[float, Meta(gt=0, lt=1000)] | None = option("The update's learning rate.")
+    lr: LearningRate | None = option("The update's learning rate.")
     beam: Annotated[int, Meta(ge=1, lt=100)] = option("For a translator's search.", Search.beam)
 
     @property
