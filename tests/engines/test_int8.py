@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import byhand
 from byhand.api.model import Model
-from byhand.api.opening import rounded
 from byhand.arrays import Parameter
 from byhand.engines.fast import Fast
 from byhand.engines.fast.int8 import Int8Matrix, quantised
@@ -144,7 +143,7 @@ def test_zeros_stay_zeros_and_nan_is_noticed():
 @given(seeds)
 def test_any_design_is_close_to_the_exact_model(seed):
     exact, text, target = random_model(seed, large=True)
-    model = Model(rounded(exact.saved), "int8")
+    model = Model(exact.saved.converted(quantised), "int8")
     ids, source = (exact.encode(target), text) if exact.translates else (exact.encode(text), None)
     expected = exact.logits(ids, source)
     error = np.linalg.norm(model.logits(ids, source) - expected) / np.linalg.norm(expected)

@@ -2,17 +2,13 @@
 
 import os
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from byhand import builtin
-from byhand.arrays import Keep, Parameter, Source, Weights
+from byhand.arrays import Keep
 from byhand.engines.loading import int8_weights
 from byhand.errors import ByhandError, suggestion
-from byhand.model import lora
-from byhand.model.size import count_parameters
 from byhand.model.transformer import Block
-from byhand.runtime import memory
 from byhand.store import folder as store
 from byhand.store.model_file import SUFFIXES
 from byhand.store.model_file.reading import ModelFile, read
@@ -22,22 +18,11 @@ from byhand.ui.text import note
 
 def open_int8(name: str, block: type[Block]) -> store.SavedModel:
     """Large files are rounded as they are read, so the exact weights are never all in memory."""
-    saved = open_model(name, block, _in_int8)
-    saved = saved if saved.weights.is_int8 else rounded(saved)
+    saved = open_model(name, block, keep := int8_weights(note))
+    saved = saved if saved.weights.is_int8 else saved.converted(keep)
     if not saved.weights.is_int8:
         raise ByhandError(f"{name} has no matrix of weights, so --precision int8 does not apply.")
     return saved
-
-
-def rounded(saved: store.SavedModel) -> store.SavedModel:
-    """In int8, with any adapters merged into their matrices first."""
-    config, weights = replace(saved.config, lora_rank=0), _in_int8(lora.merging(saved.weights))
-    weights.step = saved.weights.step
-    return replace(saved, config=config, weights=weights, base=None)
-
-
-def _in_int8(sources: dict[Parameter, Source]) -> Weights:
-    return int8_weights(note)(sources)
 
 
 def open_model(name: str, block: type[Block], keep: Keep | None = None) -> store.SavedModel:
@@ -56,7 +41,7 @@ def open_model(name: str, block: type[Block], keep: Keep | None = None) -> store
                 "Hugging Face id such as openai-community/gpt2."
                 + suggestion(name, builtin.BUILTINS + builtin.TEMPLATES)
             )
-        folder = fetching.fetch(name, note, partial(_check_foreign, int8=bool(keep)))
+        folder = fetching.fetch(name, note, int8=bool(keep))
     if folder.is_file():
         raise ByhandError(
             f"{name} is a file. A model is a whole folder, or a .toml, .xlsx or .ods file "
@@ -69,7 +54,6 @@ def open_model(name: str, block: type[Block], keep: Keep | None = None) -> store
     else:
         from byhand.store.huggingface import reading
 
-        _check_foreign(folder, bool(keep))
         saved = reading.load(folder, keep)
     return replace(saved, origin=folder.absolute())
 
@@ -83,15 +67,3 @@ def file_named(name: str, templates: bool = False) -> ModelFile | None:
     if path.suffix.lower() not in SUFFIXES or os.path.isdir(path):  # noqa: PTH112 (any length)
         return None
     return read(path)
-
-
-def _check_foreign(folder: Path, int8: bool) -> None:
-    from byhand.store.huggingface import reading
-
-    count = count_parameters(reading.architecture(folder)[1])
-    if int8:
-        memory.require(count, "The model", "Choose a smaller one.")
-    else:
-        size = count * (2 if reading.is_bfloat16(folder) else 4)
-        memory.require(size, "The model", "Choose a smaller one, or use --precision int8.")
-    reading.require(folder, store.TOKENIZER)

@@ -59,11 +59,3 @@ def merging(weights: Weights) -> dict[Parameter, Source]:
 
     kept = [replace(x, trainable=True) for x in weights.parameters if not is_adapter(x.name)]
     return {parameter: partial(read, parameter.name) for parameter in kept}
-
-
-def merged(weights: Weights) -> Weights:
-    """All of `merging`, in float32."""
-    plain = Weights(sources := merging(weights))
-    for parameter, source in sources.items():
-        plain[parameter.name][...] = source(slice(None))
-    return plain

@@ -65,9 +65,11 @@ class SavedModel:
 
     def merged(self) -> "SavedModel":
         """The same model, standing alone: any adapters are added into its matrices."""
-        if not self.config.lora_rank:
-            return self
-        config, weights = replace(self.config, lora_rank=0), lora.merged(self.weights)
+        return self.converted(tensors.as_weights) if self.config.lora_rank else self
+
+    def converted(self, keep: Keep) -> "SavedModel":
+        """Merged, with its weights in the format that `keep` makes."""
+        config, weights = replace(self.config, lora_rank=0), keep(lora.merging(self.weights))
         weights.step = self.weights.step
         return replace(self, config=config, weights=weights, base=None)
 

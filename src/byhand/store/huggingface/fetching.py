@@ -16,10 +16,10 @@ def is_hub_id(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII)) and not Path(owner).exists()
 
 
-def fetch(name: str, notify: Callable[[str], None], check: Callable[[Path], object]) -> Path:
-    """The model's folder. `check` sees it first, before any weights are downloaded."""
+def fetch(name: str, notify: Callable[[str], None], int8: bool) -> Path:
+    """The model's folder. One that could not be loaded is refused before its weights come."""
     try:
-        return _cached(name) or _download(name, notify, check)
+        return _cached(name) or _download(name, notify, int8)
     except ByhandError:
         raise
     except Exception as error:  # the library's, the network's and the disk's
@@ -62,13 +62,13 @@ def _cached(name: str) -> Path | None:
     return folder if all(file.exists() for file in needed) else None
 
 
-def _download(name: str, notify: Callable[[str], None], check: Callable[[Path], object]) -> Path:
+def _download(name: str, notify: Callable[[str], None], int8: bool) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     folder = Path(snapshot_download(name, allow_patterns=list(reading.SMALL_FILES)))
     try:
-        check(folder)
+        reading.checked_architecture(folder, int8)
     except ByhandError as error:
         raise ByhandError(str(error).replace(str(folder), name)) from error
     notify(f"Downloading {name} from the Hugging Face Hub. It is kept for the next time.")

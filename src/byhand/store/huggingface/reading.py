@@ -14,7 +14,9 @@ from byhand.data.subwords import Subwords, with_literal_special_tokens
 from byhand.data.tokenizer import Framing, Tokenizer
 from byhand.errors import ByhandError
 from byhand.model.config import Config
+from byhand.model.size import count_parameters
 from byhand.model.transformer import Transformer
+from byhand.runtime import memory
 from byhand.settings import parse
 from byhand.store.folder import CONFIG, TOKENIZER, WEIGHTS, SavedModel, blaming, check_size
 from byhand.store.generation import GenerationDefaults
@@ -28,40 +30,41 @@ GENERATION = "generation_config.json"
 SMALL_FILES = (CONFIG, GENERATION, INDEX, TEMPLATE, TOKENIZER, TOKENIZER_CONFIG)
 
 
-def is_bfloat16(folder: Path) -> bool:
-    settings = _json(folder, CONFIG)
-    return "bfloat16" in (settings.get("dtype"), settings.get("torch_dtype"))
-
-
-def architecture(folder: Path) -> tuple[Family, Config]:
+def checked_architecture(folder: Path, int8: bool) -> tuple[Family, Config]:
+    """Refuses a model that byhand does not implement, or has no room for. It reads no weights."""
     settings = _json(folder, CONFIG)
     with blaming(folder, CONFIG):
-        return config_from(settings)
-
-
-def generation_defaults(folder: Path) -> GenerationDefaults:
-    theirs = _json(folder, GENERATION)
-    with blaming(folder, GENERATION):
-        return GenerationDefaults.from_transformers(theirs)
+        family, config = config_from(settings)
+    count = count_parameters(config)
+    if int8:
+        memory.require(count, "The model", "Choose a smaller one.")
+    else:
+        is_bfloat16 = "bfloat16" in (settings.get("dtype"), settings.get("torch_dtype"))
+        size = count * (2 if is_bfloat16 else 4)
+        memory.require(size, "The model", "Choose a smaller one, or use --precision int8.")
+    _require(folder, TOKENIZER)
+    return family, config
 
 
 def load(folder: Path, keep: Keep | None = None) -> SavedModel:
-    (family, config), files = architecture(folder), weight_files(folder)
-    generation = generation_defaults(folder)
+    """`keep` rounds the weights to int8. Without it, bfloat16 stays so, and all else is float32."""
+    family, config = checked_architecture(folder, int8=bool(keep))
+    advice, files = _json(folder, GENERATION), weight_files(folder)
+    with blaming(folder, GENERATION):
+        generation = GenerationDefaults.from_transformers(advice)
     for file in files:
-        require(folder, file.name)
+        _require(folder, file.name)
     with blaming(folder, INDEX if len(files) > 1 else WEIGHTS):
         check_size(config, files)
         parameters = Transformer(config).parameters()
         copies = [CLASSIFIER_HEAD] if "byhand" in _json(folder, CONFIG) else []
         weights = read_weights(family, config.heads, parameters, files, keep, copies)
     with blaming(folder, TOKENIZER):
-        return SavedModel(
-            config, weights, _tokenizer(folder, family, config), generation=generation
-        )
+        tokenizer = _tokenizer(folder, family, config)
+    return SavedModel(config, weights, tokenizer, generation=generation)
 
 
-def require(folder: Path, name: str) -> None:
+def _require(folder: Path, name: str) -> None:
     if not (folder / name).exists():
         raise ByhandError(
             f"{folder} is not a whole model folder: it has no {name}. If it is in an older format, "
