@@ -6,7 +6,7 @@ import typer
 from typer import Argument
 
 import byhand
-from byhand.cli.options import BlockFile, ModelName, typed, with_groups, with_options
+from byhand.cli.options import BlockFile, ModelName, typed, with_groups
 from byhand.cli.showing import Output
 from byhand.explain.lessons.options import TOPICS
 
@@ -25,14 +25,13 @@ def add_command(topic: str) -> None:
 
     @app.command(topic, help=TOPICS[topic].__doc__)
     @with_groups
-    @with_options(TOPICS[topic])
     def lesson(
         name: ModelName,
         text: Texts if several else Text = None,  # type: ignore[valid-type]
         *,
         block: BlockFile = None,
         output: Output,
-        **options: Any,
+        **options: Annotated[Any, TOPICS[topic]],
     ) -> None:
         output.check()
         texts = [text] if isinstance(text, str) else text or []

@@ -6,7 +6,8 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import Field, dataclass, fields, is_dataclass
+from inspect import Parameter
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -15,7 +16,7 @@ from typer import Argument, Option
 import byhand
 from byhand.settings import flag
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+T = TypeVar("T")
 
 ModelName = Annotated[
     str,
@@ -60,13 +61,19 @@ class Loading:
         return byhand.load(name, **vars(self))
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace each of a command's parameters that is a dataclass by the flags that it holds."""
+def with_groups(command: Callable[..., T]) -> Callable[..., T]:
+    """Replace each of a command's parameters that is a dataclass by the flags that it holds.
+
+    `**options: Annotated[Any, SomeOptions]` gets a flag for each field, which is None unless given.
+    """
     signature = inspect.signature(command)
     groups: dict[str, Any] = {}
-    parameters = []
+    parameters: list[Parameter] = []
     for name, parameter in signature.parameters.items():
-        if is_dataclass(parameter.annotation):
+        if parameter.kind is Parameter.VAR_KEYWORD:
+            _, options = get_args(parameter.annotation)
+            parameters += [_flag_for(spec) for spec in fields(options) if spec.metadata]
+        elif is_dataclass(parameter.annotation):
             groups[name] = parameter.annotation
             flags = inspect.signature(groups[name]).parameters.values()
             parameters += [x.replace(kind=x.KEYWORD_ONLY) for x in flags]
@@ -74,46 +81,28 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             parameters.append(parameter)
 
     @functools.wraps(command)
-    def run(**given: Any) -> None:
+    def run(**given: Any) -> T:
         for name, group in groups.items():
             given[name] = group(**{spec.name: given.pop(spec.name) for spec in fields(group)})
-        command(**given)
+        return command(**given)
 
     run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     return run
 
 
-def with_options(kind: type) -> Callable[[Command], Command]:
-    """Replace a command's `**options` by a flag for each field, which is None unless given."""
-
-    def decorate(command: Command) -> Command:
-        signature = inspect.signature(command)
-        *parameters, _ = signature.parameters.values()
-        for spec in fields(kind):
-            if spec.metadata:
-                annotation = _flag_for(spec.name, spec.type, spec.metadata["help"])
-                keyword = inspect.Parameter.KEYWORD_ONLY
-                parameters.append(
-                    inspect.Parameter(spec.name, keyword, default=None, annotation=annotation)
-                )
-        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        return command
-
-    return decorate
-
-
-def _flag_for(name: str, annotation: Any, help: str) -> Any:
+def _flag_for(spec: Field[Any]) -> Parameter:
     """Typer converts the text to the field's first type. `settings.parse` checks the rest."""
-    names, metavar = flag(name), None
+    names, metavar = flag(spec.name), None
+    annotation: Any = spec.type
     while get_origin(annotation) in (Union, UnionType, Annotated):
         annotation = get_args(annotation)[0]
     if annotation is bool:
-        names += f"/{flag(name, False)}"
+        names += f"/{flag(spec.name, False)}"
     elif get_origin(annotation) is Literal:
         annotation, metavar = str, "|".join(get_args(annotation))
-    return Annotated[
-        annotation | None, Option(names, help=help, metavar=metavar, show_default=False)
-    ]
+    option = Option(names, help=spec.metadata["help"], metavar=metavar, show_default=False)
+    annotation = Annotated[annotation | None, option]
+    return Parameter(spec.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def typed(argument: str) -> str:

@@ -10,13 +10,13 @@ import typer
 from typer import Argument, Option
 
 import byhand
-from byhand.cli.options import BlockFile, Json, expand_wildcards, with_options
+from byhand.cli.options import BlockFile, Json, expand_wildcards, with_groups
 from byhand.errors import ByhandError
 from byhand.options import TrainOptions
 from byhand.ui.text import note, say, shell_command
 
 
-@with_options(TrainOptions)
+@with_groups
 def train(
     data: Annotated[
         list[str] | None,
@@ -33,7 +33,7 @@ def train(
     dry_run: Annotated[bool, Option("--dry-run", help="Read and size, and train nothing.")] = False,
     block: BlockFile = None,
     as_json: Json = False,
-    **settings: Any,
+    **settings: Annotated[Any, TrainOptions],
 ) -> None:
     """Train a language model on your text, or a translator on your sentence pairs.
 
@@ -80,7 +80,7 @@ def train(
     return None
 
 
-@with_options(TrainOptions)
+@with_groups
 def compare(
     variants: Annotated[
         list[str],
@@ -100,7 +100,7 @@ def compare(
     overwrite: Annotated[bool, Option("--overwrite", help="Start again in --out.")] = False,
     block: BlockFile = None,
     as_json: Json = False,
-    **settings: Any,
+    **settings: Annotated[Any, TrainOptions],
 ) -> None:
     """Train variants over several seeds, and compare them at equal steps and at equal time.
 
@@ -123,8 +123,8 @@ def compare(
     raise typer.Exit(1 if found.failures else 0)
 
 
-@with_options(TrainOptions)
-def _flags(block: BlockFile = None, **settings: Any) -> dict[str, Any]:
+@with_groups
+def _flags(block: BlockFile = None, **settings: Annotated[Any, TrainOptions]) -> dict[str, Any]:
     return {"block": block, **settings}
 
 

@@ -22,7 +22,6 @@ from byhand.cli.options import (
     expand_wildcards,
     typed,
     with_groups,
-    with_options,
 )
 from byhand.errors import ByhandError
 from byhand.generation.options import GenerateOptions
@@ -70,7 +69,6 @@ class InputFile:
 
 
 @with_groups
-@with_options(GenerateOptions)
 def generate(
     name: ModelName,
     prompt: Annotated[str, Argument(help="The text to continue.", show_default=False)] = "",
@@ -79,7 +77,7 @@ def generate(
     inputs: InputFile,
     loading: Loading,
     as_json: Json = False,
-    **flags: Any,
+    **flags: Annotated[Any, GenerateOptions],
 ) -> None:
     """Continue a text, or chat."""
     from byhand.generation.generate import continuations
@@ -274,7 +272,6 @@ def classify(
 
 
 @with_groups
-@with_options(EvalOptions)
 def evaluate(
     name: ModelName,
     data: Annotated[
@@ -284,7 +281,7 @@ def evaluate(
     *,
     loading: Loading,
     as_json: Json = False,
-    **options: Any,
+    **options: Annotated[Any, EvalOptions],
 ) -> None:
     """Measure how well a model predicts a text, translates it or labels it."""
     from byhand.ui import reports

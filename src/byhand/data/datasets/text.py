@@ -162,7 +162,9 @@ class TextDataset(SizedDataset):
     # Batches
 
     def choose_context(self, asked: int | None, work: float, notify: Notify) -> int:
-        usual = 64 if work < 3 or self.tokens < 100_000 else 128 if work < 60 else 256
+        usual = 128 if work < 60 else 256
+        if work < 3 or self.tokens < 100_000:
+            usual = 64
         context = asked or usual
         room = self.tokens if asked else max(self.tokens // 4, min(self.tokens, 8))
         if context > room:
