@@ -17,7 +17,6 @@ from byhand.cli.options import (
     expand_wildcards,
     typed,
     with_groups,
-    with_options,
 )
 from byhand.cli.showing import Output, screen
 from byhand.options import WorksheetOptions
@@ -126,7 +125,7 @@ def check(
     raise typer.Exit(1 if book.has_faults else 0)
 
 
-@with_options(WorksheetOptions)
+@with_groups
 def worksheet(
     name: ModelName,
     students: Annotated[
@@ -137,7 +136,7 @@ def worksheet(
     *,
     block: BlockFile = None,
     as_json: Json = False,
-    **flags: Any,
+    **flags: Annotated[Any, WorksheetOptions],
 ) -> None:
     """Make a sheet for each student, with numbers of their own, and the keys."""
     texts = {"text": text, "target": flags["target"], "columns": flags["columns"]}
