@@ -29,7 +29,7 @@ def weights_in(folder):
 
 
 def progress_of(folder):
-    return api.load(folder).saved.training["progress"]
+    return api.load(folder).info()["training"]["progress"]
 
 
 def kills(data):

@@ -17,9 +17,9 @@ from byhand.engines.loading import load_engine
 from byhand.model.config import Config
 from byhand.model.init import initial_weights
 from byhand.model.transformer import Transformer
+from byhand.run_config import RunConfig
 from byhand.runtime import hardware
 from byhand.runtime.thread_pool import ThreadPool
-from byhand.training.config import RunConfig
 from byhand.training.trainer import Trainer
 
 

@@ -151,9 +151,7 @@ class Case:
         weights = random_weights(Transformer(config, block), seed, np.float32)
         if self.precision == "bfloat16":
             weights = weights.copy(bfloat16())
-        new = replace(
-            saved, config=config, weights=weights, block=block, training=type(saved.training)()
-        )
+        new = replace(saved, config=config, weights=weights, block=block, training=None)
         byhand.Model(new, "base").save("base")
         if self.lora:
             settings = {"lora": 2, "steps": 1, "engine": "plain", "progress": False}

@@ -15,8 +15,8 @@ from byhand.engines.engine import DropoutState
 from byhand.engines.loading import load_engine
 from byhand.engines.plain import Plain
 from byhand.engines.pytorch import Torch
+from byhand.run_config import RunConfig
 from byhand.runtime.thread_pool import ThreadPool
-from byhand.training.config import RunConfig
 from byhand.training.trainer import Trainer
 
 GPUS = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}

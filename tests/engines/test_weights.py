@@ -15,8 +15,8 @@ from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
 from byhand.engines.pytorch import Torch
 from byhand.errors import system_errors_named
+from byhand.run_config import RunConfig
 from byhand.runtime.thread_pool import ThreadPool
-from byhand.training.config import RunConfig
 from byhand.training.trainer import Trainer
 
 ENGINES = pytest.mark.parametrize("engine", [Plain, Fast, Torch])

@@ -14,7 +14,6 @@ import pytest
 import byhand
 from byhand.model.rope_scaling import frequency_factors
 from byhand.options import TrainOptions
-from byhand.training.record import RunRecord
 from byhand.training.run import reopened_dataset
 
 PROMPTS = {
@@ -140,8 +139,7 @@ def reread(model, data, text):
         config["training"]["data"]["columns"] = ["question", "answer"]
     Path(model, "config.json").write_text(json.dumps(config))
     saved = byhand.load(model).saved
-    record = RunRecord.from_json(saved.training)
-    return reopened_dataset(saved, record, TrainOptions(), None, print, "")
+    return reopened_dataset(saved, TrainOptions(), None, print, "")
 
 
 def test_data_that_is_no_longer_what_a_run_read_is_refused():

@@ -123,7 +123,7 @@ def test_a_run_saves_itself_when_the_studio_is_killed():
     # The worker shares the pipe for errors, so this returns only when it too has ended.
     done = subprocess.run([sys.executable, "-c", script], stderr=subprocess.PIPE, timeout=300)
     assert done.stderr == b""
-    assert byhand.load("run").saved.training["progress"]["step"] > 0
+    assert byhand.load("run").info()["training"]["progress"]["step"] > 0
     assert Path("run/resume.safetensors").exists()
 
 

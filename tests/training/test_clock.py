@@ -94,7 +94,7 @@ def test_a_resumed_run_counts_its_earlier_time_though_the_clock_has_not_ticked(
     tiny = {"layers": 1, "width": 16, "context": 8, "steps": 3, "engine": "plain"}
     with pytest.raises(byhand.Interrupted) as stopped:
         byhand.train(book, out=tmp_path / "run", progress=Stop(), **tiny)
-    earlier = stopped.value.model.saved.training["progress"]["seconds"]
+    earlier = stopped.value.model.info()["training"]["progress"]["seconds"]
     still = SimpleNamespace(monotonic=lambda: 0.0, process_time=lambda: 0.0)
     still.thread_time, start = still.process_time, clock.Clock.__init__
     monkeypatch.setattr(clock, "time", still)

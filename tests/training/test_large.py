@@ -14,10 +14,10 @@ from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
 from byhand.engines.plain.updates import AdamStep
 from byhand.engines.pytorch import Torch
+from byhand.run_config import RunConfig
 from byhand.runtime.hardware import has_bfloat16
 from byhand.runtime.thread_pool import ThreadPool
 from byhand.training import gradient_sum
-from byhand.training.config import RunConfig
 from byhand.training.loop import Observer
 from byhand.training.trainer import Trainer
 
@@ -126,7 +126,7 @@ def test_the_best_weights_wait_in_a_file_and_the_run_resumes_bit_for_bit(book, t
     whole = byhand.train(book, progress=False, **settings)
     with pytest.raises(byhand.Interrupted) as stopped:
         byhand.train(book, out=tmp_path / "run", progress=Stop(), **settings)
-    assert stopped.value.model.saved.training["progress"]["best_step"] == 6
+    assert stopped.value.model.info()["training"]["progress"]["best_step"] == 6
     assert (stopped.value.model.weights.flat == byhand.load(tmp_path / "run").weights.flat).all()
     resumed = byhand.train(out=tmp_path / "run", resume=True, progress=False)
     assert whole.saved.metrics[-1]["held_back_loss"] < whole.saved.metrics[0]["held_back_loss"]

@@ -19,8 +19,8 @@ from byhand.engines.plain import Plain
 from byhand.engines.pytorch import Torch
 from byhand.errors import ByhandError
 from byhand.model.transformer import Transformer
+from byhand.run_config import RunConfig
 from byhand.runtime.thread_pool import ThreadPool
-from byhand.training.config import RunConfig
 from byhand.training.objective import CrossEntropy, Objective
 from byhand.training.trainer import Trainer
 

@@ -20,8 +20,8 @@ from byhand.model.config import Config
 from byhand.model.init import initial_weights
 from byhand.model.layers import Identity
 from byhand.model.transformer import Block, Transformer
+from byhand.run_config import RunConfig
 from byhand.runtime import hardware, memory
-from byhand.training.config import RunConfig
 from byhand.training.growing_window import CYCLE, GrowingWindow
 from byhand.training.loop import Observer
 from byhand.training.optimizer import Optimizer
@@ -104,7 +104,7 @@ def test_a_stopped_run_and_the_printed_flags_give_the_same_weights(book, tmp_pat
 
     settings = QUICK | {"steps": CYCLE + 8}
     whole = byhand.train(book, **settings)
-    recipe = whole.saved.training["recipe"]
+    recipe = whole.info()["training"]["recipe"]
     assert recipe["induction"] and recipe["grow_window"] and recipe["average"]
     with pytest.raises(byhand.Interrupted):
         byhand.train(book, out=tmp_path / "run", **settings | {"progress": Stop()})
@@ -112,7 +112,7 @@ def test_a_stopped_run_and_the_printed_flags_give_the_same_weights(book, tmp_pat
     assert_array_equal(resumed.weights.flat, whole.weights.flat)
 
     timed = byhand.train(book, **QUICK | {"steps": None, "time": 0.8})
-    again = byhand.train(progress=False, **timed.saved.training["choices"])
+    again = byhand.train(progress=False, **timed.info()["training"]["choices"])
     assert_array_equal(again.weights.flat, timed.weights.flat)
 
 
@@ -142,7 +142,7 @@ def test_it_is_left_out_or_refused_where_it_cannot_work(book, trained, tmp_path)
         {"block": WithoutValues, "layers": 3},
     ):
         model = byhand.train(book, **QUICK | {"steps": 1} | change)
-        assert not model.saved.training["recipe"]["induction"]
+        assert not model.info()["training"]["recipe"]["induction"]
         with pytest.raises(ByhandError, match="--induction needs"):
             byhand.train(book, induction=True, **QUICK | change)
     with pytest.raises(ByhandError, match="--induction does not apply"):

@@ -11,8 +11,8 @@ from byhand.data.batches import in_parts
 from byhand.engines.fast import Fast
 from byhand.engines.plain import Plain
 from byhand.engines.plain.updates import NEWTON_SCHULZ, ROUNDS
+from byhand.run_config import RunConfig
 from byhand.runtime.thread_pool import ThreadPool
-from byhand.training.config import RunConfig
 from byhand.training.trainer import Trainer
 
 ENGINES = pytest.mark.parametrize(("engine", "dtype"), [(Plain, "f8"), (Fast, "f4")])

@@ -43,7 +43,7 @@ class RunState:
         """A copy of the model as it is now, to generate with, look into or save."""
         loop = self._loop
         weights = loop.trainer.result.in_numpy().copy()
-        saved = replace(loop.run.saved, weights=weights, training={}, metrics=[], snapshots=[])
+        saved = replace(loop.run.saved, weights=weights, training=None, metrics=[], snapshots=[])
         return Model(saved, f"step {self.step}")
 
     def log(self, **figures: float) -> None:

@@ -14,7 +14,6 @@ from byhand.generation.predictor import Predictor
 from byhand.options import EvalOptions, FileOptions, TrainOptions
 from byhand.settings import parse, refuse_given
 from byhand.training.options import as_paths
-from byhand.training.record import RunRecord
 from byhand.training.run import reopened_dataset
 from byhand.ui.text import note
 from byhand.ui.translating import translations
@@ -38,7 +37,7 @@ def evaluate(
         unused += ["beam", "length_penalty", "tokenize", "lowercase"]
     refuse_given(options, unused, "to this kind of model")
     evaluator = ModelEvaluator(model, options, translations, note)
-    record = RunRecord.from_json(saved.training) if saved.training else None
+    record = saved.training
     if paths := as_paths(data):
         refuse_given(options, ["task"], "with DATA")
         trained_on = (record.options.columns, record.data.columns) if record else (None, [])
@@ -51,5 +50,5 @@ def evaluate(
         raise ByhandError("The model has no validation set. Name the data to score.")
     elif dataset is None or options.task:
         named = TrainOptions(task=options.task)
-        dataset = reopened_dataset(saved, record, named, source, note, "Name the data to score.")
+        dataset = reopened_dataset(saved, named, source, note, "Name the data to score.")
     return dataset.evaluate(evaluator)

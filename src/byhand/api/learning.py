@@ -17,9 +17,9 @@ from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.transformer import Block
 from byhand.options import TrainOptions
+from byhand.run_config import RunConfig
 from byhand.settings import parse
 from byhand.training import optimizer as rules
-from byhand.training.config import RunConfig
 from byhand.training.starting import small_model
 from byhand.ui.text import note
 

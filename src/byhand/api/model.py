@@ -337,22 +337,18 @@ class Model(Predictor):
             "tokenizer": {"kind": self.tokenizer.kind, **self.tokenizer.framing.to_json()},
             "task": self.saved.task and asdict(self.saved.task),
             "shapes": {name: list(array.shape) for name, array in self.saved.weights.items()},
-            "training": self.saved.training,
+            "training": self.saved.training.to_json() if self.saved.training else {},
         }
 
     def save(self, out: PathLike, overwrite: bool = False) -> None:
         """Write a whole copy, without the run's paths, or its snapshots, which quote its data."""
-        from byhand.training.record import RunRecord
-
         self.require_exact("save")
-        record = self.saved.training
-        record = record and RunRecord.from_json(record).without_paths().to_json()
+        record = self.saved.training and self.saved.training.without_paths()
+        copy = dataclasses.replace(self.saved.merged(), training=record, snapshots=[])
         # The copy is written from memory, so it may replace the folder that it came from.
         guard = Guard(dataclasses.replace(self.saved, origin=None).inputs)
         with guard.model_folder(Path(out).expanduser(), overwrite) as folder:
-            store.save(
-                folder, dataclasses.replace(self.saved.merged(), training=record, snapshots=[])
-            )
+            store.save(folder, copy)
 
 
 def _is_batch(prompt: object) -> bool:

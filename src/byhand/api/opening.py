@@ -10,6 +10,7 @@ from byhand.engines.loading import int8_weights
 from byhand.errors import ByhandError, suggestion
 from byhand.model.transformer import Block
 from byhand.store import folder as store
+from byhand.store.base import is_hub_id
 from byhand.store.model_file import SUFFIXES
 from byhand.store.model_file.reading import ModelFile, read
 from byhand.store.tensors import as_weights
@@ -35,7 +36,7 @@ def open_model(name: str, block: type[Block], keep: Keep | None = None) -> store
 
         if name in builtin.TEMPLATES:
             raise ByhandError(f"{name} is a template. First run: byhand new {name} --out my.toml")
-        if not fetching.is_hub_id(name):
+        if not is_hub_id(name):
             raise ByhandError(
                 f"{name} is not a model folder, a built-in ({', '.join(builtin.BUILTINS)}), or a "
                 "Hugging Face id such as openai-community/gpt2."

@@ -58,13 +58,11 @@ class InputFile:
         """With no --file, standard input."""
         from byhand.data.files import STDIN
         from byhand.data.inputs import Inputs
-        from byhand.training.record import RunRecord
 
         options = parse(FileOptions, {k: x for k, x in given(self).items() if k != "file"})
         path = Path(self.file).expanduser() if self.file and self.file != "-" else STDIN
-        if not model.saved.training:
+        if not (run := model.saved.training):
             return Inputs(path, options, note)
-        run = RunRecord.from_json(model.saved.training)
         return Inputs(path, options, note, run.data.columns, exact=bool(run.options.columns))
 
 

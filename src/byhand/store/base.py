@@ -1,6 +1,7 @@
 """The frozen model that a LoRA adapter belongs to. A run's folder names it, and holds no copy."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,12 @@ class Base:
             return Path(self.id)
         named, beside = run / self.id, run.parent / Path(self.id).name
         return beside if beside.exists() and not named.exists() else named
+
+
+def is_hub_id(name: str) -> bool:
+    """Such as owner/model. A slip in the path of one's own model is not sent anywhere."""
+    owner = name.partition("/")[0]
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII)) and not Path(owner).exists()
 
 
 def digest(arrays: Mapping[str, Array]) -> str:

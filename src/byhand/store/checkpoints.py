@@ -21,7 +21,7 @@ def is_due(step: int) -> bool:
 
 def keep(run: Cleared, step: int, saved: store.SavedModel, weights: Weights) -> None:
     with WITHIN_RUN.model_folder(run / FOLDER / f"step-{step}", replace=True) as folder:
-        store.save(folder, replace(saved, weights=weights, training={}, metrics=[], snapshots=[]))
+        store.save(folder, replace(saved, weights=weights, training=None, metrics=[], snapshots=[]))
 
 
 def kept_in(run: Path) -> list[Path]:

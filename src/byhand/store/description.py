@@ -13,6 +13,7 @@ from byhand.settings import given, parse
 from byhand.store import migration
 from byhand.store.base import Base
 from byhand.store.generation import GenerationDefaults
+from byhand.store.record import RunRecord
 
 FORMAT_VERSION = 3
 
@@ -28,7 +29,7 @@ class Description:
     block: str  # the name of its class
     block_argument: str | None  # for a block of the user's, what --block takes
     step: int  # the weights' updates so far, which such a block may read
-    training: dict[str, Any]  # a `RunRecord`
+    training: RunRecord | None
     examples: Examples
     base: Base | None
 
@@ -62,7 +63,7 @@ class Description:
             block=str(values["block"]),
             block_argument=str(values.get("block_argument", "")) or None,
             step=int(values.get("step", 0)),
-            training=dict(values["training"]),
+            training=RunRecord.from_json(values["training"]) if values["training"] else None,
             examples=parse(Examples, values.get("examples", {})),
             base=parse(Base, values["base"]) if architecture.lora_rank else None,
         )
@@ -70,6 +71,7 @@ class Description:
     def to_json(self) -> dict[str, Any]:
         values = {"format_version": FORMAT_VERSION, **asdict(self)}
         values |= {"tokens": self.tokens.to_json(), "generation": given(self.generation)}
+        values["training"] = self.training.to_json() if self.training else {}
         unused = [key for key in ("generation", "base") if not values[key]]
         if not self.examples:
             unused.append("examples")

@@ -26,6 +26,7 @@ from byhand.store import atomic, tensors
 from byhand.store.base import Base, digest
 from byhand.store.description import Description
 from byhand.store.generation import GenerationDefaults
+from byhand.store.record import RunRecord
 
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
 TOKENIZER, SOURCE_TOKENIZER = "tokenizer.json", "source_tokenizer.json"
@@ -46,7 +47,7 @@ class SavedModel:
     weights: Weights
     tokenizer: Tokenizer
     source_tokenizer: Tokenizer | None = None  # if a translator's two sides have their own
-    training: Json = field(default_factory=dict)  # a `RunRecord`
+    training: RunRecord | None = None
     metrics: list[MetricsRow] = field(default_factory=list)
     snapshots: list[Json] = field(default_factory=list)  # each a `Snapshot`, for the report
     task: Task | None = None  # how prompts and answers are spelt, if it was trained on a task
@@ -62,6 +63,12 @@ class SavedModel:
         """The places that it was read from, which no output may replace."""
         base = Path(self.base.id) if self.base else None
         return [path for path in (self.origin, base, block_file(self.block)) if path]
+
+    @property
+    def record(self) -> RunRecord:
+        """Of a model that is known to have been trained."""
+        assert self.training
+        return self.training
 
     def merged(self) -> "SavedModel":
         """The same model, standing alone: any adapters are added into its matrices."""

@@ -8,10 +8,10 @@ import numpy as np
 from byhand.arrays import Array
 from byhand.model import lora
 from byhand.store import atomic, tensors
+from byhand.store.base import is_hub_id
 from byhand.store.folder import SavedModel, json_bytes
 from byhand.store.huggingface.arrays import by_their_name, joined
 from byhand.store.huggingface.families import Family
-from byhand.store.huggingface.fetching import is_hub_id
 from byhand.store.huggingface.framing import tokenizer_files
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"

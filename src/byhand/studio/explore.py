@@ -334,5 +334,5 @@ def save_model(studio: Studio, request: SaveRequest) -> str:
     if any(isinstance(x, Assignment) and x.name in saved.weights.frozen for x in edited.actions):
         saved = saved.merged()  # LoRA's adapter alone would lose an edit of the model under it
     # It is no longer the model that a built-in's name, or a run's record, describes.
-    saved = replace(saved, builtin=None, training={}, snapshots=[])
+    saved = replace(saved, builtin=None, training=None, snapshots=[])
     return studio.models.save(Model(saved, request.name), name_like(request.name))

@@ -19,7 +19,7 @@ from byhand.errors import ByhandError
 from byhand.explain.request import base_name
 from byhand.model.transformer import Block
 from byhand.store import folder as store
-from byhand.store.huggingface.fetching import is_hub_id
+from byhand.store.base import is_hub_id
 from byhand.studio.workspace import Workspace
 from byhand.ui.text import shell_command
 

@@ -19,12 +19,12 @@ from byhand.settings import given
 from byhand.store import folder as store
 from byhand.store.atomic import move
 from byhand.store.guard import Guard
+from byhand.store.record import RunRecord
 from byhand.studio.jobs import State
 from byhand.studio.state import Download, EmptyRequest, Studio
 from byhand.studio.training_form import TrainingForm, data_to_resume
 from byhand.training.loop import Observer
 from byhand.training.options import gather
-from byhand.training.record import RunRecord
 from byhand.training.run import model_file_in
 from byhand.ui.progress import Status
 from byhand.ui.reports import Plan, train_command
@@ -228,7 +228,7 @@ def _report(studio: Studio, name: str) -> RunReport:
 def _record(folder: Path) -> RunRecord | None:
     """Without the weights. A model that was never trained has none."""
     try:
-        return RunRecord.from_json(store.description_of(folder).training)
+        return store.description_of(folder).training
     except ByhandError:
         return None
 

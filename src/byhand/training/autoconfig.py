@@ -18,6 +18,7 @@ from byhand.model import induction
 from byhand.model.config import Config
 from byhand.model.transformer import Block
 from byhand.options import TrainOptions
+from byhand.run_config import RunConfig
 from byhand.runtime import hardware
 from byhand.runtime.process_group import world_size
 from byhand.settings import narrowed, overridden, refuse_given
@@ -25,7 +26,6 @@ from byhand.store.folder import SavedModel
 from byhand.store.model_file.reading import ModelFile
 from byhand.training.checks import LORA_RANK, check_run, check_unchanged
 from byhand.training.clock import FLAT_SHARE
-from byhand.training.config import RunConfig
 from byhand.training.growing_window import SHORTEST, doublings
 
 DEFAULT_SECONDS = 60.0

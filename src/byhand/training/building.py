@@ -13,13 +13,13 @@ from byhand.errors import ByhandError, Notify
 from byhand.model import induction
 from byhand.model.transformer import Block
 from byhand.options import TrainOptions
+from byhand.run_config import RunConfig
 from byhand.runtime.hardware import cores
 from byhand.runtime.process_group import world_size
 from byhand.settings import flag, given, overridden
 from byhand.store.folder import SavedModel
+from byhand.store.record import DataSummary, RunRecord
 from byhand.training import autoconfig, checks, starting
-from byhand.training.config import RunConfig
-from byhand.training.record import DataSummary, RunRecord
 from byhand.training.run import (
     DATA_OPTIONS,
     Run,
@@ -52,16 +52,17 @@ def build_run(
     """
     remedy = f"To train this model another way, use --from {resumed_from} with a new --out."
     if model and resumed_from:
-        record = RunRecord.from_json(model.training)
+        if not (record := model.training):
+            raise ByhandError(f"{resumed_from} has no record of a run. {remedy}")
         _check_same_run(options, model, record, remedy)
-        dataset = reopened_dataset(model, record, options, source, notify, remedy)
+        dataset = reopened_dataset(model, options, source, notify, remedy)
         _go_on(record, options)
         if isinstance(dataset, SizedDataset):
             dataset.encode(model.tokenizer, record.config.seed)
     else:
         model, dataset, record = _planned(options, model, block, source, notify)
     record.options = record.options.with_paths(_absolute, DATA_OPTIONS)
-    run = Run(model, dataset, record)
+    run = Run(replace(model, training=record), dataset)
     if resumed_from:
         _seek(run, remedy)
     return run

@@ -6,12 +6,12 @@ from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.size import count_parameters
 from byhand.options import TASK_OPTIONS, FileOptions, TrainOptions
+from byhand.run_config import RunConfig
 from byhand.runtime import hardware, memory
 from byhand.runtime.process_group import world_size
 from byhand.settings import flag, refuse_given
 from byhand.store.folder import SavedModel
 from byhand.store.model_file.reading import ModelFile
-from byhand.training.config import RunConfig
 from byhand.training.growing_window import CYCLE
 
 LORA_RANK = 16  # the default

@@ -14,8 +14,8 @@ from byhand.arrays import Batch, Sequences, Tokens
 from byhand.data.batches import in_parts
 from byhand.data.streams import Stream
 from byhand.model.config import Config
-from byhand.training.config import RunConfig
-from byhand.training.record import RunRecord
+from byhand.run_config import RunConfig
+from byhand.store.record import RunRecord
 
 SHORTEST = 64  # tokens
 MOST_PIECES = 8

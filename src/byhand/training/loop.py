@@ -25,9 +25,9 @@ from byhand.runtime.process_group import ProcessGroup
 from byhand.runtime.thread_pool import ThreadPool
 from byhand.store import checkpoints
 from byhand.store.atomic import Cleared
+from byhand.store.record import Reply
 from byhand.training.checkpoint import Checkpoints
 from byhand.training.clock import Clock
-from byhand.training.record import Reply
 from byhand.training.run import Run
 from byhand.training.snapshots import take_snapshot
 from byhand.training.trainer import Trainer

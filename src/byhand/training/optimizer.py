@@ -9,7 +9,7 @@ from itertools import groupby
 from byhand.arrays import Parameter, Weights, bfloat16
 from byhand.engines.engine import Engine
 from byhand.engines.plain.updates import EPSILON, AdamStep, widening
-from byhand.training.config import RunConfig
+from byhand.run_config import RunConfig
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from byhand.options import TrainOptions
 from byhand.settings import overridden
 from byhand.store.folder import SavedModel
 from byhand.store.model_file.reading import ModelFile, is_model_file, read
+from byhand.store.record import DataSummary
 from byhand.training.growing_window import CYCLE, GrowingWindow, slowdown
-from byhand.training.record import DataSummary, RunRecord
 
 DATA_OPTIONS = ("task", "target", "val", "val_target")  # with DATA, they say where the data is
 
@@ -29,9 +29,9 @@ DATA_OPTIONS = ("task", "target", "val", "val_target")  # with DATA, they say wh
 class Run:
     saved: SavedModel  # its weights are the best so far
     dataset: Dataset
-    record: RunRecord
 
     def __post_init__(self) -> None:
+        self.record = self.saved.record
         config, data = self.record.config, self.record.data
         window = min(config.window or self.saved.config.context, self.saved.config.context)
         size, self.slowdown = config.batch * (CYCLE if config.grow_window else 1), 1.0
@@ -49,7 +49,6 @@ class Run:
         """The model, with its record brought up to date."""
         self.record.progress.cursor = list(self.batches.cursor)
         self.record.data.left_out = max(self.record.data.left_out, self.dataset.left_out)
-        self.saved.training = self.record.to_json()
         return self.saved
 
 
@@ -95,7 +94,6 @@ def as_list(pairs: TextDataset, model: SavedModel, seed: int, notify: Notify) ->
 
 def reopened_dataset(
     saved: SavedModel,
-    record: RunRecord,
     named: TrainOptions,
     source: TaskSource | None,
     notify: Notify,
@@ -107,6 +105,7 @@ def reopened_dataset(
         if named.data and not (file and file.examples.rows == examples.rows):
             raise ByhandError(f"The run began on other examples than {named.data[0]}'s. {remedy}")
         return ExamplesDataset(saved.kind, examples)
+    record = saved.record
     if runs_code(record.options.task or "") and not named.task:
         raise ByhandError(
             f"The task's examples come from {record.options.task}. A model folder never runs code "

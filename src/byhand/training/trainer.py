@@ -8,9 +8,9 @@ from byhand.arrays import Batch, Weights, sum_of_squares
 from byhand.engines.engine import DropoutState, Engine
 from byhand.model import induction
 from byhand.model.transformer import Transformer
+from byhand.run_config import RunConfig
 from byhand.runtime.process_group import ProcessGroup
 from byhand.runtime.thread_pool import ThreadPool
-from byhand.training.config import RunConfig
 from byhand.training.gradient_sum import GradientSum
 from byhand.training.objective import CrossEntropy, Objective, TrainingLoss
 from byhand.training.optimizer import Optimizer

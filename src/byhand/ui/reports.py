@@ -13,7 +13,7 @@ from byhand.data.datasets.task import verdict
 from byhand.options import TrainOptions
 from byhand.settings import as_flags
 from byhand.store.folder import SavedModel, block_flag
-from byhand.training.record import Reply, RunRecord
+from byhand.store.record import Reply
 from byhand.training.run import Run
 from byhand.ui.progress import UNITS
 from byhand.ui.text import duration, shell_command, wrapped
@@ -83,7 +83,7 @@ def described_plan(plan: Plan) -> str:
 
 def outcome(saved: SavedModel) -> dict[str, object]:
     """The result of a run, as `train --json` prints it."""
-    record = RunRecord.from_json(saved.training)
+    record = saved.record
     data, progress = record.data, record.progress
     found: dict[str, object] = {
         "parameters": saved.weights.size,
@@ -103,19 +103,19 @@ def outcome(saved: SavedModel) -> dict[str, object]:
     }
     if progress.replies:
         found["replies"] = list(map(asdict, progress.replies))
-    if first_loss := _first_loss(saved, record):
+    if first_loss := _first_loss(saved):
         found["first_loss"] = first_loss
     return found
 
 
-def _first_loss(saved: SavedModel, record: RunRecord) -> float | None:
+def _first_loss(saved: SavedModel) -> float | None:
     """The validation loss of the model that was fine-tuned."""
-    is_known = record.options.from_model and record.is_validated and saved.metrics
+    is_known = saved.record.options.from_model and saved.record.is_validated and saved.metrics
     return saved.metrics[0].get("held_back_loss") if is_known else None
 
 
 def summary(saved: SavedModel) -> str:
-    record = RunRecord.from_json(saved.training)
+    record = saved.record
     lines = [wrapped("\n".join(findings(saved)))]
     if record.progress.finished and record.progress.replies:
         title = f"On {'validation' if record.is_validated else 'training'} prompts:"
@@ -134,7 +134,7 @@ def _before_and_after(reply: Reply) -> str:
 
 
 def findings(saved: SavedModel) -> list[str]:
-    record = RunRecord.from_json(saved.training)
+    record = saved.record
     progress, scores = record.progress, record.progress.best_scores
     epochs = f"{record.epochs:,.{2 if record.epochs < 10 else 0}f} epochs"
     lines = [f"Trained to step {progress.step:,} in {duration(progress.seconds)}: {epochs}."]
@@ -156,7 +156,7 @@ def findings(saved: SavedModel) -> list[str]:
     elif record.is_validated:
         losses = f"{progress.best_loss:.4f} a token, {record.loss_per_character:.4f} a character"
         lines.append(f"{kept}, the best on the validation set.\nIts loss there is {losses}.")
-        if first_loss := _first_loss(saved, record):
+        if first_loss := _first_loss(saved):
             lines[-1] += f" At the start it was {first_loss:.4f} a token."
     else:
         lines.append(f"{kept}, the best on the training text: loss {progress.best_loss:.4f}.")

@@ -154,7 +154,9 @@ def test_an_adapter_goes_on_learning_or_is_merged(stock, text, tmp_path):
         second = tune(text, tmp_path / "run", lora=rank, lr=1e-3)
         assert second.saved.base == (None if rank == 0 else first.saved.base)
         started_at = second.saved.metrics[0]["held_back_loss"]
-        assert started_at == pytest.approx(first.saved.training["progress"]["best_loss"], rel=1e-4)
+        assert started_at == pytest.approx(
+            first.info()["training"]["progress"]["best_loss"], rel=1e-4
+        )
     with pytest.raises(ByhandError, match="adapter of rank 3"):
         tune(text, tmp_path / "run", lora=4)
     with pytest.raises(ByhandError, match="--lora does not apply without --from"):

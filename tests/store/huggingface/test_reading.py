@@ -258,7 +258,7 @@ def test_fine_tuning_keeps_the_tokens_and_the_context(stock, same_as_transformer
     settings = {"steps": 80, "context": 32, "lines": lines, "progress": False}
     tuned = byhand.train(book, from_model=folder, out="tuned", **settings)
     assert tuned.evaluate(book)["loss"] < before - 1
-    assert (tuned.context, tuned.saved.training["recipe"]["window"]) == (128, 32)
+    assert (tuned.context, tuned.info()["training"]["recipe"]["window"]) == (128, 32)
     byhand.train(book, from_model=folder, out="tuned", resume=True, **settings)  # same settings
     byhand.load("tuned").export("out")
     same_as_transformers(tuned, "out")

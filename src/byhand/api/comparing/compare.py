@@ -34,7 +34,6 @@ from byhand.store.folder import Json
 from byhand.store.guard import Guard
 from byhand.training.launch import Launch
 from byhand.training.loop import Loop
-from byhand.training.record import RunRecord
 from byhand.training.run import Run, data_paths
 from byhand.ui.comparison import Budget, Comparison, Trial, Variant
 from byhand.ui.text import duration, note
@@ -208,7 +207,7 @@ class Runner:
             model = train(**settings, block=spec.block, progress=Pilot(self.say, self.check))
         except StepsKnown as known:
             return int(known.args[0])
-        return RunRecord.from_json(model.saved.training).progress.step
+        return model.saved.record.progress.step
 
     def run_all(self) -> None:
         """The variants take turns, so that a change in the machine's speed falls on all alike."""
@@ -277,10 +276,9 @@ class Runner:
             self.save()
         block, watch = self.specs[trial.variant].block, Stopwatch(self.say, self.check)
         saved = train(**arguments, block=block, progress=watch, callbacks=self.callbacks).saved
-        record = RunRecord.from_json(saved.training)
-        best = record.progress
+        best = saved.record.progress
         trial.steps, trial.scores, trial.history = best.step, best.best_scores, saved.metrics
-        trial.loss = (best.best_loss or 0) * (record.data.tokens_per_character or 1)
+        trial.loss = (best.best_loss or 0) * (saved.record.data.tokens_per_character or 1)
         trial.seconds = seconds_of_steps(saved.metrics)
 
     def check(self, run: Run | Loop) -> None:

@@ -1,19 +1,12 @@
 """Find a model of the Hugging Face Hub on this computer, or else download it."""
 
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 
 from byhand.errors import ByhandError
 from byhand.store.folder import CONFIG, TOKENIZER
 from byhand.store.huggingface import reading
-
-
-def is_hub_id(name: str) -> bool:
-    """Such as owner/model. A slip in the path of one's own model is not sent anywhere."""
-    owner = name.partition("/")[0]
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII)) and not Path(owner).exists()
 
 
 def fetch(name: str, notify: Callable[[str], None], int8: bool) -> Path:

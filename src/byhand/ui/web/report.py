@@ -15,7 +15,6 @@ from byhand.errors import ByhandError
 from byhand.explain.request import base_name
 from byhand.store.folder import MetricsRow, SavedModel, block_flag
 from byhand.store.guard import Guard, free_file
-from byhand.training.record import RunRecord
 from byhand.training.snapshots import Snapshot
 from byhand.ui import reports
 from byhand.ui.web.templates import framed, saved_page
@@ -43,7 +42,7 @@ class RunReport:
     def of(cls, name: str, saved: SavedModel) -> "RunReport":
         if not (saved.training and saved.metrics):
             raise ByhandError(f"{name} has no record of training. Train it first.")
-        record = RunRecord.from_json(saved.training).without_paths()
+        record = saved.training.without_paths()
         config, data = saved.config, record.data
         block = [Path(word).name for word in block_flag(saved.block)]
         try:

@@ -2,14 +2,13 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from byhand.data.conventions import USUAL, Conventions
-from byhand.errors import ByhandError
 from byhand.options import PATH_OPTIONS, TrainOptions
+from byhand.run_config import RunConfig
 from byhand.settings import NonNegative, Whole, given, parse
-from byhand.store.folder import Json
-from byhand.store.huggingface.fetching import is_hub_id
-from byhand.training.config import RunConfig
+from byhand.store.base import is_hub_id
 
 
 @dataclass
@@ -83,7 +82,7 @@ class RunRecord:
             return None
         return loss * data.held_back_tokens / max(data.held_back_characters, 1)
 
-    def to_json(self) -> Json:
+    def to_json(self) -> dict[str, Any]:
         return {
             "job": given(self.options),
             "recipe": asdict(self.config),
@@ -93,17 +92,14 @@ class RunRecord:
         }
 
     @classmethod
-    def from_json(cls, record: Json) -> "RunRecord":
-        try:
-            return cls(
-                parse(TrainOptions, record["job"]),
-                parse(RunConfig, record["recipe"]),
-                parse(TrainOptions, record["choices"]),
-                parse(DataSummary, record["data"]),
-                parse(Progress, record["progress"]),
-            )
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise ByhandError(f"The model's record of its training is damaged: {error}") from error
+    def from_json(cls, record: dict[str, Any]) -> "RunRecord":
+        return cls(
+            parse(TrainOptions, record["job"]),
+            parse(RunConfig, record["recipe"]),
+            parse(TrainOptions, record["choices"]),
+            parse(DataSummary, record["data"]),
+            parse(Progress, record["progress"]),
+        )
 
     def without_paths(self) -> "RunRecord":
         """For a copy or a page that may be passed on: files keep only their own names."""
