@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from blocks import OneForAll
 from cases import random_model, random_weights
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -163,3 +164,14 @@ def test_threads_agree_and_memory_stays_flat():
         tracemalloc.stop()
         gc.enable()
     assert sizes[-1] - sizes[12] < 40_000
+
+
+def test_blocks_that_share_their_weights_each_have_a_row_of_positions():
+    model = byhand.create(["abc"], block=OneForAll, layers=2, width=8)
+    for weight in model.weights.values():
+        weight[...] = np.random.default_rng(0).normal(size=weight.shape)
+    table = model.patch("abc", "acc", "a", "b", over="positions")
+    assert table.rows == ["decoder.0", "decoder.1"]
+    # At the first layer, the one token that differs is the whole difference.
+    assert table.values[0, -2] == pytest.approx(table.clean, abs=1e-4)
+    assert table.values[1, -2] != pytest.approx(table.clean, abs=1e-4)

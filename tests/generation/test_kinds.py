@@ -99,6 +99,7 @@ def test_what_a_batch_refuses(assistant, classifier, trained):
         (assistant, [QUESTION], "no reply"),
         (assistant, TALK, "a list of texts or conversations"),
         (byhand.load(trained), [TALK], "no chat template"),
+        (byhand.load(trained), ["The cook", "T"], "a token to read and one to predict"),
         (classifier, ["The cook"], "needs targets"),
     ]:
         with pytest.raises(ByhandError, match=reason):

@@ -127,6 +127,8 @@ class Kind(ABC):
     def batch_of(self, examples: Sequence[Example]) -> Batch:
         """As in training, but an example that is longer than the context is refused."""
         for example in examples:
+            if len(example.ids) < 2:
+                raise ByhandError("Each text of a batch needs a token to read and one to predict.")
             self.packed(example.ids[:-1])
             if example.source is not None:
                 self.packed(example.source)

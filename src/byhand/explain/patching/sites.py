@@ -86,9 +86,8 @@ class Baseline:
     ) -> Any:
         if self.over == "positions":
             self.clean[x.name] = self.half(x, 0)
-            self.sites += [
-                Site(block.name, n, x.name, layer, position=n) for n in range(self.length)
-            ]
+            row = f"{ops.scope.stack}.{layer}"  # blocks that share weights have one name
+            self.sites += [Site(row, n, x.name, layer, position=n) for n in range(self.length)]
         if self.resumable:
             rope = context.rope and Tensor(context.rope.name, self.half(context.rope, 1))
             self.inputs.append(Tensor(x.name, self.half(x, 1)))
