@@ -24,8 +24,8 @@ from byhand.training.trainer import Trainer
 
 @pytest.fixture(autouse=True)
 def all_are_large(monkeypatch):
-    for module in ("config", "loop"):
-        monkeypatch.setattr(f"byhand.training.{module}.LARGE", 0)
+    for module in ("run_config", "training.loop"):
+        monkeypatch.setattr(f"byhand.{module}.LARGE", 0)
 
 
 def trained(seed, engine, threads, parts=5):
