@@ -143,6 +143,19 @@ def test_typing_with_a_slow_answer_and_an_unknown_word(studio, studio_page, expe
     expect(text).to_have_value("hello world I am")
 
 
+def test_adding_a_prediction_keeps_special_tokens(trained, start_studio, studio_page, expect):
+    model = byhand.load(trained)
+    ids = [*model.encode("Who?"), model.tokenizer.end, *model.encode("The old")]  # as in a chat
+    page = settled(studio_page(start_studio(trained), f"#explore?ids={','.join(map(str, ids))}"))
+    with page.expect_response("**/explore/overview") as asked:
+        page.get_by_role("button", name="Add it to the text").click()
+    ids.append(int(model.logits(ids)[-1].argmax()))
+    assert asked.value.json()["ids"] == ids
+    logits = model.logits(ids)[-1]
+    chance = np.exp(logits.max() - np.logaddexp.reduce(logits))
+    expect(page.locator(".next .chance").first).to_contain_text(f"{chance:.1%}")
+
+
 def test_poking_by_touch(studio, studio_page, expect):
     address = "#explore?model=dog-1layer&at=part-decoder.0.attention"
     page, dog = studio_page(studio, address, width=390, has_touch=True), byhand.load("dog-1layer")

@@ -257,9 +257,9 @@ export class Explorer {
     const at = this.router.place.at?.split("@")[0]; // another text has other cells
     return this.amend({
       ...this.host.typed?.(),
+      ids: null,
       ...changes,
       at,
-      ids: null,
       position: null,
       token: null,
     });

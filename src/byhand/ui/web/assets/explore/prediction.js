@@ -65,6 +65,12 @@ export function drawNext(explorer) {
       ? `, as the ${source} has`
       : [`, but the ${source} has `, token(wanted.token)]);
   const canContinue = scene.data.continued && position === tokens.size - 1;
+  // The ids go with the text, which has no special tokens and may be cut into other tokens.
+  const addIt = () =>
+    explorer.type({
+      text: scene.data.continued,
+      ids: [...present(scene.data.ids), bars[0].id].join(),
+    });
   return card(
     "next",
     title,
@@ -76,11 +82,7 @@ export function drawNext(explorer) {
       "p",
       { class: "controls" },
       canContinue &&
-        element(
-          "button",
-          { "data-key": "continue", onclick: () => explorer.type({ text: scene.data.continued }) },
-          "Add it to the text",
-        ),
+        element("button", { "data-key": "continue", onclick: addIt }, "Add it to the text"),
       scene.loss !== null && element("a", { href: link("loss@1,1") }, `Loss ${figure(scene.loss)}`),
     ),
   );

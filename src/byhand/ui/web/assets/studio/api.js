@@ -31,7 +31,7 @@ export const post = async (path, values = {}, signal) =>
 
 /** @param {string} path @param {File} file @returns {Promise<{ name: string }>} */
 export async function upload(path, file) {
-  const query = new URLSearchParams({ name: file.name, request: "{}" });
+  const query = new URLSearchParams({ name: file.name });
   return (await send(`${path}?${query}`, file)).json();
 }
 
