@@ -55,34 +55,26 @@ def continuations(
     if isinstance(model.kind, AnswerKind):
         found = _answers(model, list(map(plain_text, prompts)), options)
         return (Piece(index, text, True) for index, text in enumerate(found))
-    settings, starts = _settings(model, options), list(map(model.kind.start, prompts))
+    options, starts = _with_defaults(model, options), list(map(model.kind.start, prompts))
     longest = max((len(start.ids) for start in starts), default=0)
-    size = batch_size(model, longest + settings.max_tokens) if len(prompts) > 1 else 1
+    size = batch_size(model, longest + (options.max_tokens or 0)) if len(prompts) > 1 else 1
     is_turn = len(prompts) == 1 and not isinstance(prompts[0], str)
 
     def batch(first: int) -> Iterator[Piece]:
         indices = range(first, min(first + size, len(starts)))
-        writers = [Writer(index, starts[index], model.tokenizer, settings) for index in indices]
+        writers = [Writer(index, starts[index], model.tokenizer, options) for index in indices]
         pieces = _generate(model, writers, is_turn, watch)
         return _in_turn(pieces, first)
 
     return chain.from_iterable(map(batch, range(0, len(starts), size)))
 
 
-class Settings(NamedTuple):
-    sampling: Sampling
-    max_tokens: int
-    options: GenerateOptions
-
-
-def _settings(model: Predictor, options: GenerateOptions) -> Settings:
+def _with_defaults(model: Predictor, options: GenerateOptions) -> GenerateOptions:
     """What the user gave, then the model's own defaults, then ours."""
     defaults = model.saved.generation
     if not defaults.temperature and any(getattr(options, name) for name in FILTERS):
         defaults = replace(defaults, temperature=None)  # a filter asks for sampling
-    limits = (options.max_tokens, defaults.max_tokens, MAX_TOKENS)
-    max_tokens = next(limit for limit in limits if limit is not None)
-    return Settings(narrowed(Sampling, defaults, options), max_tokens, options)
+    return narrowed(GenerateOptions, GenerateOptions(max_tokens=MAX_TOKENS), defaults, options)
 
 
 def batch_size(model: Predictor, tokens: int) -> int:
@@ -135,10 +127,12 @@ class StopStrings:
 class Writer:
     """Chooses the tokens that follow one prompt, and turns them into text."""
 
-    def __init__(self, index: int, start: Start, tokenizer: Tokenizer, settings: Settings) -> None:
+    def __init__(
+        self, index: int, start: Start, tokenizer: Tokenizer, options: GenerateOptions
+    ) -> None:
         self.index, self.tokenizer = index, tokenizer
-        self.sampling, self.limit = settings.sampling, settings.max_tokens
-        seed, self.stops = settings.options.seed, StopStrings(settings.options.stop)
+        self.sampling, self.limit = narrowed(Sampling, options), options.max_tokens
+        seed, self.stops = options.seed, StopStrings(options.stop)
         self.random = np.random.default_rng(None if seed is None else seed + index)
         self.prompt, self.space_owed = start.ids, start.space_owed
         self.text_of = tokenizer.decoder_after(self.prompt)
