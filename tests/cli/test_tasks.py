@@ -189,4 +189,4 @@ def test_an_answer_that_never_ends_is_explained(encoder_layers):
     model.weights["embedding.weight"][x] += 10
     trace = model.explain("7")
     assert trace["decoder.tokens"].size == model.context
-    assert trace.record.setup.target == model.generate("7")
+    assert trace.record.setup.target == model.generate("7")[:-1]

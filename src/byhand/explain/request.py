@@ -61,7 +61,7 @@ def record_of(
         ids, search = _own_translation(model, text, setup.beam)
     elif target is None and isinstance(kind, AnswerKind) and not kind.searches:
         right = kind.solve(plain_text(text))
-        own_target, target = not right, right or answer(model, plain_text(text))
+        own_target, target = not right, right or _own_answer(model, plain_text(text))
     transformer = Transformer(saved.config, saved.block) if format_2 else model.transformer
     if format_2 and target and isinstance(kind, TextKind):
         ids = kind.read(text) + model.tokenizer.encode(target)
@@ -109,6 +109,13 @@ def check_memory(config: Config, batch: Batch, backward: bool) -> None:
     needed = 8 * tokens * per_token * (3 if backward else 1)
     way_out = "Give a shorter text, or no --backward." if backward else "Give a shorter text."
     memory.require(needed, f"Recording {tokens:,} tokens", way_out)
+
+
+def _own_answer(model: Predictor, prompt: str) -> str:
+    """One that never ends is cut to what the model can read back."""
+    kind, text = model.kind, answer(model, prompt)
+    (ids,), room = kind.targets(prompt, [text]), model.config.context - len(kind.start(prompt).ids)
+    return text if len(ids[:-1]) <= room else kind.answer_text(ids[:room])
 
 
 def _own_translation(

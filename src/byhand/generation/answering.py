@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from byhand.arrays import Array, Tokens
 from byhand.engines.ops import Ops
@@ -34,14 +35,10 @@ def answers(
     """The most probable label, or the greedy answer, which is empty if a prompt is too long."""
     if model.kind.labels:
         return [found.label for found in classify(model, prompts, notify)]
-    context, starts = model.config.context, model.kind.starts(prompts, Counter())
-    fitting = [n for n, start in enumerate(starts) if len(start.prompt) <= context]
-    found = hypotheses(model, [starts[n].prompt for n in fitting], GREEDY)
-    texts = [""] * len(prompts)
-    for n, (best, *_) in zip(fitting, found, strict=True):
-        room = context - len(starts[n].ids)  # so that an answer which never ends can be read back
-        texts[n] = model.kind.answer_text(best.ids[:room])
-    return texts
+    rows = [start.prompt for start in model.kind.starts(prompts, Counter())]
+    fits = [len(ids) <= model.config.context for ids in rows]
+    found = iter(hypotheses(model, list(compress(rows, fits)), GREEDY))
+    return [model.kind.answer_text(next(found)[0].ids) if fit else "" for fit in fits]
 
 
 def hypotheses(
