@@ -71,6 +71,19 @@ def test_a_stopped_run_resumes(version):
     assert outputs(model, PROMPTS["stopped"]) == expected
 
 
+@pytest.mark.parametrize("edited", [None, "config.json", "model.safetensors"])
+def test_an_earlier_export_is_replaced_only_if_it_is_unchanged(cli, edited):
+    expected = copied(2)
+    assert outputs(byhand.load("export"), PROMPTS_2["base"]) == expected["base"]
+    if edited:
+        file = Path("export", edited)
+        file.write_bytes(file.read_bytes().replace(b"32", b"16"))
+    assert cli("export", "lora", "export").code == 2
+    assert cli("export", "lora", "export", "--overwrite").code == (2 if edited else 0)
+    if not edited:
+        assert outputs(byhand.load("export"), PROMPTS_2["lora"]) == expected["lora"]
+
+
 OLD_ROPE = {"stretch": 4.0, "stretch_context": 32, "stretch_below": 1.0, "stretch_above": 4.0}
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from byhand.errors import ByhandError
 from byhand.seal import is_sealed, seal
-from byhand.store import atomic
+from byhand.store import atomic, migration
 from byhand.store import folder as store
 from byhand.store.atomic import WRITING, Cleared, Content, Files, move, write_synced
 
@@ -86,6 +86,7 @@ class Guard:
         with _writing(folder):
             earlier: dict[str, str] = {}
             if real.exists() and (not real.is_dir() or any(real.iterdir())):
+                earlier = _checksums(real, migration.unchanged_export(real))
                 with suppress(OSError, ValueError, TypeError):
                     earlier = dict(json.loads(atomic.read(real, CHECKSUMS, Path.read_bytes)))
                 is_unchanged = bool(earlier) and earlier == _checksums(real, {*earlier, *files})

@@ -1,7 +1,10 @@
 """Bring what an earlier byhand wrote up to date. No other code knows the earlier formats."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from byhand.data import columns
@@ -24,6 +27,13 @@ STRETCH = {
     "stretch_above": 0.0,
     "stretch_blend": "llama3",
 }
+# Until format 3, an export's config.json held one checksum: of itself, and then of these.
+EXPORTED = (
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "model.safetensors",
+)
 
 
 def migrate(description: dict[str, Any]) -> None:
@@ -51,6 +61,20 @@ def rope_scaling_of(old: Mapping[str, Any]) -> dict[str, Any]:
         "rope_beta_fast": old["stretch_above"],
         "rope_truncate": not is_unrounded,
     }
+
+
+def unchanged_export(folder: Path) -> list[str]:
+    """The files of an export from before format 3, or none if it is not that, or has changed."""
+    try:
+        settings = dict(json.loads((folder / "config.json").read_bytes()))
+        checksum = settings.pop("_byhand_checksum")
+        digest = hashlib.sha256(f"{json.dumps(settings, indent=2)}\n".encode())
+        for name in EXPORTED:
+            with (folder / name).open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+    except (OSError, ValueError, TypeError, KeyError):
+        return []
+    return ["config.json", *EXPORTED] if checksum == digest.hexdigest() else []
 
 
 def _migrate_run(description: dict[str, Any]) -> None:
