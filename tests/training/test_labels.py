@@ -160,3 +160,11 @@ def test_a_pretrained_model_lends_each_label_a_token_of_its_own():
     tokenizer = labels.with_labels(Tokenizer(backend, Framing(pretrained=True)), names)
     assert len(tokenizer) == len(backend.ids) and len(set(tokenizer.labels.values())) == 6
     assert [tokenizer.label(tokenizer.labels[x]) for x in names[:3]] == [" lost", " fee", " card"]
+
+
+def test_a_reports_predictions_are_among_the_labels(run):
+    model = byhand.load(run)
+    for snapshot in model.saved.snapshots:  # the first is of random weights
+        bars = snapshot["next"][-1]["bars"]
+        chances = [x["chance"] for x in bars if x["id"] in model.tokenizer.labels.values()]
+        assert sum(chances) == pytest.approx(1, abs=0.01)

@@ -30,7 +30,7 @@ class Snapshot(TypedDict):
 
 
 class ProbeEngine(Plain):
-    """Keeps the attention weights and the probabilities of one forward pass."""
+    """Keeps the attention weights of one forward pass."""
 
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
@@ -51,8 +51,6 @@ class ProbeEngine(Plain):
     def step(self, op: Op, label: str, value: Array) -> Array:
         if label == "weights":
             self.attention[op.scope] = value[0]
-        if label == "probabilities":
-            self.probabilities = value
         return value
 
 
@@ -70,7 +68,10 @@ def _snapshot(
 ) -> Snapshot:
     saved, probe, model = run.saved, _probe(run), Transformer(run.saved.config, run.saved.block)
     engine = ProbeEngine(weights)
-    model.loss(engine, probe)
+    logits = model.logits(engine, probe.inputs, model.encode(engine, probe.source)).value
+    logits = saved.kind.among_answers(logits)
+    numerators = np.exp(logits - logits.max(1, keepdims=True))
+    probabilities = numerators / numerators.sum(1, keepdims=True)
 
     def label(id: int) -> str:
         return visible(saved.tokenizer.label(id))
@@ -91,7 +92,7 @@ def _snapshot(
         number=number,
         step=run.record.progress.step,
         samples=[text[:400] for text in texts],
-        next=pictures.next_tokens(engine.probabilities, tokens, probe.labels, label, most=5),
+        next=pictures.next_tokens(probabilities, tokens, probe.labels, label, most=5),
         attention=layers,
         embeddings=pictures.embedding_map(table, probe.inputs.ids.tolist(), label, MAPPED_TOKENS),
     )
