@@ -11,12 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from byhand.arrays import Weights
+from byhand.arrays import Parameter, Sequences, Weights, bfloat16
 from byhand.engines.engine import DropoutState
 from byhand.engines.fast import Fast
+from byhand.engines.fast.int8 import quantised
 from byhand.engines.fast.matrix import TUNED
 from byhand.engines.fast.workers import Workers
+from byhand.engines.hooks import Hooks
 from byhand.engines.loading import load_engine
+from byhand.engines.ops import AttentionMask
 from byhand.engines.plain import Plain
 from byhand.runtime.hardware import has_bfloat16
 
@@ -131,7 +134,9 @@ Fast = load_engine("fast", print)
 from byhand.engines.fast.simd import LANES
 from byhand.engines.fast.matrix import TUNED
 assert LANES == 8 and TUNED == {processor["NUMBA_CPU_NAME"] == "haswell"}
-runpy.run_path({__file__!r})["test_products_in_training_are_exact_and_write_only_their_output"]()
+runpy.run_path({__file__!r})["test_products_in_training_are_exact_and_write_only_their_output"](
+    "float32"
+)
 for seed in range(12):
     model, weights, batch = random_case(seed, large=True)
     expected = differentiate(Plain(weights), model, batch)[1].flat
@@ -159,20 +164,74 @@ def test_every_kind_of_product_is_exact_on_small_whole_numbers(
     assert_array_equal(engine.matmul(left, stored, output), left @ right)
 
 
-def test_products_in_training_are_exact_and_write_only_their_output():
+@pytest.mark.parametrize("precision", ["float32", pytest.param("bfloat16", marks=needs_bfloat16)])
+def test_products_in_training_are_exact_and_write_only_their_output(precision):
     """The shapes leave every kind of edge, and take several passes over the rows and the terms."""
-    engine, rng = Fast(Weights([])), np.random.default_rng(0)
+    engine, rng = load_engine("fast", print, precision)(Weights([])), np.random.default_rng(0)
     engine.start()
     shapes = [(rows, 21, 32 + rows) for rows in range(8, 26)]
     shapes += [(48, 64, 64), (65, 1, 33), (385, 257, 65), (401, 300, 105), (37, 600, 47)]
+    shapes += [(3, 1201, 5), (40, 0, 40)]
     for (rows, inner, columns), flip, flop, add in product(shapes, "CF", "CF", [False, True]):
         left = np.asarray(rng.integers(-9, 9, (rows, inner)), np.float32, flip)
         right = np.asarray(rng.integers(-9, 9, (inner, columns)), np.float32, flop)
-        around = rng.integers(-9, 9, (rows + 16, columns)).astype(np.float32)
-        expected = around.copy()
-        expected[8:-8] = left @ right + add * around[8:-8]
-        engine.matmul(left, right, around[8:-8], add)
-        assert_array_equal(around, expected)
+        for stored in (right, right.astype(bfloat16()))[: 2 if inner else 1]:
+            around = rng.integers(-9, 9, (rows + 16, columns)).astype(np.float32)
+            expected = around.copy()
+            expected[8:-8] = left @ right + add * around[8:-8]
+            engine.matmul(left, stored, around[8:-8], add)
+            assert_array_equal(around, expected)
+
+
+@pytest.mark.parametrize("storage", ["bfloat16", "int8"])
+@pytest.mark.parametrize("role", ["matrix", "embedding"])
+def test_any_op_reads_a_matrix_in_any_format(storage, role):
+    rng = np.random.default_rng(0)
+    w = Parameter("w", (40, 40), role, trainable=False)
+    numbers, inputs = rng.normal(size=(2, 40, 40)).astype(np.float32)
+    weights = Weights([w], frozen={"w": numbers.astype(bfloat16())})
+    if storage == "int8":
+        weights = quantised({w: numbers.__getitem__})
+
+    def results(ops):
+        x = ops.constant("x", inputs)
+        yield from (ops.linear("a", x, w), ops.linear("b", w, x), ops.unembed("c", x, w))
+        yield from (ops.gather("d", w, [39, 0]), ops.add("e", w, x), ops.scale("f", w, 2))
+        yield from (ops.activate("g", w, "gelu"), ops.activate("h", w, "tanh"))
+        yield ops.rotate("i", w, x)
+
+    exact = Plain(Weights([w], frozen={"w": np.asarray(weights["w"], np.float32)}))
+    for found, expected in zip(results(Fast(weights)), results(exact), strict=True):
+        assert distance(found.value, expected.value) < (0.02 if storage == "int8" else 1e-5)
+
+
+@pytest.mark.parametrize("bias", [None, np.float32([[0, -1, -3]]), lambda q, k: np.sin(q - 2 * k)])
+def test_hooks_read_the_weights_that_the_attention_kernel_used(bias):
+    """Several blocks of queries, a window that skips keys, and heads that are no whole vector."""
+    inputs = np.random.default_rng(0).normal(size=(3, 2 * 75, 3 * 10)).astype(np.float32)
+    mask = AttentionMask(Sequences([75, 75]), Sequences([75, 75]), True, window=20, bias=bias)
+    found = []
+    for ops in (Fast(Weights([])), Plain(Weights([]))):
+        with ops.hooked(hooks := Hooks(["a.head0.weights", "a.head2.weights"])):
+            ops.attend("a", *map(ops.constant, "qkv", inputs), 3, mask)
+        found.append(hooks.values)
+    assert len(found[0]) == 2
+    for name, expected in found[1].items():
+        assert_allclose(found[0][name], expected, atol=1e-5)
+
+
+def test_a_kernel_is_loaded_only_for_the_types_that_are_used():
+    script = """
+import gc, numpy as np
+from byhand.arrays import Weights
+from byhand.engines.fast import Fast, jit
+ops = Fast(Weights([]))
+ops.gather("y", ops.constant("x", np.eye(3)), [1])
+print(*(x.name for x in gc.get_objects() if type(x) is jit.Version))
+"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert done.stdout.split() == [b"take_rows_float32"], done.stderr.decode()
 
 
 def test_more_workers_than_cores_lose_no_part_of_a_product():

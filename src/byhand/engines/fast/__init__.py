@@ -27,7 +27,6 @@ from byhand.engines.tape import Op
 
 REUSED_TABLE = 1 << 21  # numbers
 SHORT_LIST = 64  # tokens; the kernel's insertion sort is quadratic
-# Each stands for several plain ops.
 
 
 class Fast(Plain, KernelTape):

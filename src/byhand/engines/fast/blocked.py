@@ -25,14 +25,14 @@ from byhand.engines.fast.tile import TALL_ROWS, TILE_COLUMNS, TILE_ROWS, edge_ti
 
 HEIGHT = 384  # rows in a block
 DEPTH = 256  # terms in a pass
-PAIRED_DEPTH = 576  # the same, in pairs of bfloat16
+PAIRED_DEPTH = 576  # the same, when they are in pairs
 WORTH_COPYING = 300  # rows that read the same panel
 
 
 class Packing(NamedTuple):
     depth: int  # terms in a pass
     panels: Array  # room for one for each part
-    block: Array
+    block: Array  # room for the left factor, if it is packed
 
 
 def float_buffers(buffers: Buffers, depth: int = DEPTH, parts: int = 1) -> Packing:
@@ -42,8 +42,9 @@ def float_buffers(buffers: Buffers, depth: int = DEPTH, parts: int = 1) -> Packi
 
 def pair_buffers(buffers: Buffers, rows: int, inner: int) -> Packing:
     """The passes are equally deep, since a short last one would be slow."""
-    passes = max(-(-inner // PAIRED_DEPTH), 1)
+    passes = -(-inner // PAIRED_DEPTH)
     depth = padded(-(-inner // passes))
+    # The panel has spare rows, in which `right_in_pairs` rounds what it will transpose.
     panel = buffers.empty((depth // 2 + 2 * TILE_COLUMNS, TILE_COLUMNS))
     block = buffers.empty((1, (padded(min(rows, HEIGHT)) + LANES) * (padded(depth // 2) + LANES)))
     return Packing(depth, panel.view(np.uint32), block.view(np.uint32))
@@ -72,35 +73,30 @@ def multiply(
     (rows, columns), inner = output.shape, len(left) if flip_left else left.shape[1]
     count, size = -(-columns // TILE_COLUMNS), len(panels) // parts
     first, stop = count * part // parts * TILE_COLUMNS, count * (part + 1) // parts * TILE_COLUMNS
-    own = panels[part * size : (part + 1) * size]
+    own, copies = panels[part * size : (part + 1) * size], rows >= WORTH_COPYING
     for start in range(0, inner, depth):
         terms, adds = min(depth, inner - start), add or start > 0
         for top in range(0, rows, HEIGHT):
             height = min(HEIGHT, rows - top)
             block = pack_left(room, left, flip_left, top, height, start, terms)
             # Asking for all of the next panel at once would stall, so each tile asks for a share.
-            share = -(-terms * TALL_ROWS // (height + -height % TALL_ROWS)) if prefetches else 0
+            tiles = -(-height // TALL_ROWS)
+            share = -(-terms // tiles) if prefetches else 0
             for column in range(first, stop, TILE_COLUMNS):
-                panel, at = pack_right(
-                    own, right, flip_right, column, start, terms, rows >= WORTH_COPYING
-                )
+                panel, at = pack_right(own, right, flip_right, column, start, terms, copies)
                 next_start, next_column = start, column + TILE_COLUMNS
                 if next_column == stop:
                     next_start, next_column = start + depth, first
-                row, asked = 0, 0
+                row, asked, words = 0, 0, len(panel)
                 while row < height:
                     for piece in range(asked, min(asked + share, terms)):
                         prefetch_piece(right, flip_right, next_column, next_start, piece)
                     asked += share
                     if row + TALL_ROWS <= height and column + TILE_COLUMNS <= columns:
-                        tall_tile(
-                            output, top + row, column, block, row, panel, at, len(panel), adds
-                        )
+                        tall_tile(output, top + row, column, block, row, panel, at, words, adds)
                         row += TALL_ROWS
                     else:
-                        edge_tile(
-                            output, top + row, column, block, row, panel, at, len(panel), adds
-                        )
+                        edge_tile(output, top + row, column, block, row, panel, at, words, adds)
                         row += TILE_ROWS
 
 
@@ -160,27 +156,29 @@ def left_in_pairs(
     return block
 
 
+def right_as_stored(
+    panel: Packed, x: Stored, flipped: bool, column: int, start: int, terms: int, copies: bool
+) -> tuple[Packed, int]:
+    """Along a row of an even length, a matrix in bfloat16 is in pairs as it stands."""
+    if not flipped or x.shape[1] % 2:
+        return right_in_pairs(panel, x, flipped, column, start, terms, copies)
+    transpose(panel, x.view(np.uint32), column, start // 2, TILE_COLUMNS, terms // 2)
+    return panel[: terms // 2], 0
+
+
+@helper
 def right_in_pairs(
     panel: Packed, x: Stored, flipped: bool, column: int, start: int, terms: int, copies: bool
 ) -> tuple[Packed, int]:
-    pairs = (terms + 1) // 2
-    if not flipped:
-        pair_rows(panel, x, start, column, terms, TILE_COLUMNS)
-    elif x.itemsize == 2 and x.shape[1] % 2 == 0:  # it is in pairs as it stands
-        transpose(panel, x.view(np.uint32), column, start // 2, TILE_COLUMNS, pairs)
-    else:
+    if flipped:
         spare, step = panel[-TILE_COLUMNS:], 2 * TILE_COLUMNS
+        rounded, rows = spare.view(np.uint16), min(TILE_COLUMNS, len(x) - column)
         for k in range(0, terms, step):
-            copy_block(
-                spare.view(np.uint16),
-                x,
-                column,
-                start + k,
-                min(TILE_COLUMNS, len(x) - column),
-                step,
-            )
+            copy_block(rounded, x, column, start + k, rows, step)
             transpose(panel[k // 2 :], spare, 0, 0, TILE_COLUMNS, TILE_COLUMNS)
-    return panel[:pairs], 0
+    else:
+        pair_rows(panel, x, start, column, terms, TILE_COLUMNS)
+    return panel[: (terms + 1) // 2], 0
 
 
 @helper
@@ -199,6 +197,6 @@ pack_right = by_type(
         ("float32", "float32"): right_in_place,
         ("float32", "uint16"): right_copied,
         ("uint32", "float32"): right_in_pairs,
-        ("uint32", "uint16"): right_in_pairs,
+        ("uint32", "uint16"): right_as_stored,
     }
 )

@@ -27,6 +27,8 @@ Stored = Annotated[Array, numba.float32[:, ::1], numba.uint16[:, ::1]]
 # A factor as a tile reads it. Each word of 32 bits is a float32, or else a pair of bfloat16.
 Packed = Annotated[Array, numba.float32[:, ::1], numba.uint32[:, ::1]]
 
+NOTICE = "Compiling the fast engine for this processor. That takes a few seconds."
+
 _SCALARS = {float: numba.float32, int: numba.int64, bool: numba.boolean}
 
 # Sums may be reordered and fused. NaN and infinity keep their meaning, so that a run that
@@ -45,9 +47,7 @@ class _Listener(event.Listener):  # type: ignore[misc]
 
     def on_start(self, _: Any) -> None:
         self.heard = True
-        compiling.announce(
-            "Compiling the fast engine for this processor. That takes a few seconds."
-        )
+        compiling.announce(NOTICE)
 
     def on_end(self, _: Any) -> None:
         pass
@@ -141,7 +141,7 @@ def by_type(functions: Mapping[tuple[str, str], Callable[..., Any]]) -> Callable
 
 
 def _callable_from_kernels(target: Function, choose: Callable[..., Any]) -> Function:
-    extending.overload(target, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(choose)
+    extending.overload(target, jit_options=_OPTIONS, strict=False)(choose)
     return target
 
 

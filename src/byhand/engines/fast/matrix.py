@@ -90,7 +90,7 @@ class Float32Matrix(WeightMatrix):
     ) -> None:
         forward_only = not (tape.learning or add)
         is_large = forward_only and tape.large and self.stored.size >= WORTH_SHARING
-        if tape.bfloat16 and self.suits_bfloat16(tape, x):
+        if tape.bfloat16 and x.size and self.suits_bfloat16(tape, x):
             packing = blocked.pair_buffers(tape.buffers, *x.shape)
             self.multiply_blocked(tape, x, output, add, packing)
         elif is_large and 0 < len(x) <= SHARED_ROWS:

@@ -46,7 +46,9 @@ def attend_once(
     units = len(queries) * heads // unit
     begin, end = units * part // parts * unit, units * (part + 1) // parts * unit
     width, group = queries.shape[1] // heads, queries.shape[1] // keys.shape[1]
-    lefts = np.arange(heads) // group * width  # each head's first column of keys and values
+    lefts = np.empty(heads, np.int64)  # each head's first column of keys and values
+    for head in range(heads):
+        lefts[head] = head // group * width
     mixed, shares = scratch(heads, width), np.empty(heads, np.float32)
     longest = longest_of(lengths)
     weights = np.empty((heads, padded(longest)), np.float32)

@@ -14,7 +14,8 @@ def row_times(output: Row, x: Row, matrix: Stored, flipped: bool) -> None:
     rows, columns = matrix.shape
     quarter = (rows + 3) // 4
     if not flipped:
-        output[:] = 0
+        for column in range(0, columns, LANES):
+            store(spread(0), output, column)
     for a in range(quarter):
         # A row past the end stands for row a again, with a factor of 0.
         b = a + quarter if a + quarter < rows else a

@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
+from byhand.engines.fast.jit import helper
 from byhand.engines.fast.simd import instruction, prefetch_at
 
 MOST_WORDS = 256
@@ -115,3 +116,10 @@ def _caller(context: Any, module: Any, arguments: Any, place_type: Any, takes_pa
 def call_part(builder: Any, caller: Any, *arguments: Any) -> Any:
     """call_part(caller, function, place, part, parts) is 1 if the function raised, and else 0."""
     return builder.call(builder.inttoptr(caller, _CALLER.as_pointer()), arguments)
+
+
+@helper
+def call_by_address(address: int, arguments: tuple[Any, ...]) -> None:
+    """Do all of a kernel that takes parts. Calling it by name would compile it a second time."""
+    caller, place = on_stack(arguments)
+    call_part(caller, address, place, 0, 1)

@@ -5,9 +5,10 @@ import numpy as np
 from byhand.arrays import Array
 from byhand.engines.fast import blocked
 from byhand.engines.fast.buffers import Buffers
-from byhand.engines.fast.jit import Matrix, Packed, Row, StoredRow, helper, kernel
+from byhand.engines.fast.jit import Matrix, Packed, Row, StoredRow, helper, kernel, version_for
 from byhand.engines.fast.scratch import copy_block
 from byhand.engines.fast.simd import LANES, load, sqrt, store
+from byhand.engines.fast.threads import call_by_address
 from byhand.engines.plain.updates import NEWTON_SCHULZ, ROUNDS, AdamStep
 
 A, B, C = map(np.float32, NEWTON_SCHULZ)
@@ -75,23 +76,31 @@ def orthogonalise_in_bfloat16(matrices: Array, buffers: Buffers) -> Array:
     gram, factor = buffers.empty((2, side, side))
     spare = buffers.empty((rows, columns))
     packing = blocked.pair_buffers(buffers, longest, longest)
+    multiply = version_for(blocked.multiply, (gram, gram, gram, *[False] * 4, *packing)).address
     for matrix in matrices:
-        newton_schulz(matrix, spare, gram, factor, *packing)
+        newton_schulz(matrix, spare, gram, factor, multiply, *packing)
     return matrices
 
 
 @kernel
 def newton_schulz(
-    x: Matrix, spare: Matrix, gram: Matrix, factor: Matrix, depth: int, panel: Packed, block: Packed
+    x: Matrix,
+    spare: Matrix,
+    gram: Matrix,
+    factor: Matrix,
+    multiply: int,
+    depth: int,
+    panel: Packed,
+    block: Packed,
 ) -> None:
-    """The plain engine's `orthogonalise`, in place, for one matrix."""
-    wide, room = x.shape[0] < x.shape[1], (False, depth, panel, block, 0, 1)
+    """The plain engine's `orthogonalise`, in place, for one matrix. `multiply` is an address."""
+    wide, room = x.shape[0] < x.shape[1], (False, False, depth, panel, block)
     grams, factors = gram.reshape(-1), factor.reshape(-1)
     for done in range(ROUNDS):
         source, result = (spare, x) if done % 2 else (x, spare)
-        blocked.multiply(gram, source, source, not wide, wide, False, *room)
+        call_by_address(multiply, (gram, source, source, not wide, wide, *room))
         size = scale_to_unit(grams) if done == 0 else 1.0
-        blocked.multiply(factor, gram, gram, False, False, False, *room)
+        call_by_address(multiply, (factor, gram, gram, False, False, *room))
         shrink = np.float32(1 / np.sqrt(size))
         a, b, c = A * shrink, B * shrink, C * shrink
         for cell in range(len(grams)):
@@ -99,7 +108,7 @@ def newton_schulz(
         for cell in range(len(factor)):
             factor[cell, cell] += a
         left, right = (factor, source) if wide else (source, factor)
-        blocked.multiply(result, left, right, False, False, False, *room)
+        call_by_address(multiply, (result, left, right, False, False, *room))
     if ROUNDS % 2:
         copy_block(x, spare, 0, 0, *x.shape)
 
