@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tokenizers
 import torch
+from blocks import BLOCKS
 from cases import random_model
 from numpy.testing import assert_allclose
 
@@ -334,3 +335,14 @@ def test_the_penalty_shows_which_tokens_it_applies_to():
     labels = trace.step("draw1.seen").columns.labels
     assert {labels[id] for id in np.flatnonzero(trace["draw1.seen"])} == {"<bos>", "2", "+"}
     assert "penalised = if(seen > 0," in trace.only("penalised").text()
+
+
+def test_the_kv_cache_lesson_tries_the_cache_on_any_block():
+    def lesson(block):
+        model = byhand.create(["abc"], layers=1, width=8, heads=2, block=BLOCKS[block])
+        model.weights.flat[:] = np.random.default_rng(0).normal(size=len(model.weights.flat))
+        return model.lesson("kv-cache", "abc")
+
+    assert abs(lesson("twice!")["full_pass.difference"]).max() < 1e-9
+    with pytest.raises(byhand.ByhandError, match="needs more of earlier tokens"):
+        lesson("token shift!")

@@ -126,6 +126,20 @@ def test_a_key_is_right_whether_in_format_2_or_of_today(name, folder, text, targ
         assert (marks.slips, marks.unreadable) == ([], []) and marks.score == marks.out_of
 
 
+@pytest.mark.parametrize(
+    ("name", "folder"),
+    [
+        ("classifier-adam", "format_2/labels"),
+        ("classifier-sampling", "format_2/labels"),
+        ("last-space-batch", "format_1/text"),
+    ],
+)
+def test_a_lessons_key_in_format_2_is_right(name, folder):
+    model = byhand.load(Path(__file__).parents[1] / "store" / folder)
+    marks = model.check(FORMAT_1.with_name("format_2") / f"{name}.xlsx")
+    assert (marks.slips, marks.unreadable) == ([], []) and marks.score == marks.out_of > 0
+
+
 def test_sealed_files_in_format_1_count_as_ours(cli, refused):
     shutil.copytree(FORMAT_1, "old")
     for name in ("sheet-key.xlsx", "loss.json"):

@@ -168,3 +168,10 @@ def test_a_reports_predictions_are_among_the_labels(run):
         bars = snapshot["next"][-1]["bars"]
         chances = [x["chance"] for x in bars if x["id"] in model.tokenizer.labels.values()]
         assert sum(chances) == pytest.approx(1, abs=0.01)
+
+
+def test_the_validation_loss_is_on_the_scale_of_the_training_loss(run):
+    """Random weights spread their probability over the whole vocabulary, and not three labels."""
+    model = byhand.load(run)
+    first = model.saved.metrics[0]["held_back_loss"]
+    assert first == pytest.approx(np.log(len(model.tokenizer)), abs=1)

@@ -209,7 +209,7 @@ def test_a_late_nan_keeps_the_last_good_model(book, small):
 def test_an_overfitted_run_keeps_its_best_model_and_says_so(cli):
     letters = np.random.default_rng(0).choice(list("abcdefgh \n"), 7000)
     Path("noise.txt").write_text("".join(letters))
-    flags = ["--steps", 400, "--dropout", 0, "--weight-decay", 0, "--tokenizer", "char"]
+    flags = ["--steps", 600, "--dropout", 0, "--weight-decay", 0, "--tokenizer", "char"]
     out = cli("train", "noise.txt", "--out", "m", *flags, "--no-induction").out
     losses = [row["held_back_loss"] for row in losses_in("m")]
     assert losses[-1] > min(losses) + 0.3

@@ -10,13 +10,15 @@ from byhand.data.datasets.results import Results
 from byhand.engines.ops import Ops
 from byhand.errors import ByhandError, Notify
 from byhand.generation.predictor import Predictor
+from byhand.model.transformer import Transformer
 
 
 def total_loss(model: Predictor, batches: Sequence[Batch]) -> float:
-    """The sum of −ln p over every scored token."""
+    """The sum of −ln p over every scored token. As in training, p is over the whole vocabulary."""
 
     def loss(ops: Ops, batch: Batch) -> float:
-        return float(ops.array(model.transformer.loss(ops, batch, mean=False)).item())
+        total = Transformer.loss(model.transformer, ops, batch, mean=False)
+        return float(ops.array(total).item())
 
     return sum(model.engines.map(loss, batches, sum(len(batch.labels) for batch in batches)))
 

@@ -1,5 +1,6 @@
 """From a model and what the user typed to the record of one example."""
 
+import copy
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
@@ -20,7 +21,6 @@ from byhand.generation.beam import Search
 from byhand.generation.predictor import Predictor
 from byhand.model.config import Config
 from byhand.model.init import paper_weights
-from byhand.model.transformer import Transformer
 from byhand.runtime import memory
 from byhand.runtime.thread_pool import ThreadPool
 from byhand.settings import parse
@@ -32,13 +32,10 @@ def record_of(
     replacements: Mapping[str, Replacement] | None = None,
     asked: Collection[str] | None = None,
     ids: list[int] | None = None,
-    format_2: bool = False,
 ) -> Record:
     """`asked` names the settings that must apply. Without it: all that differ from the defaults.
 
     `ids` are the decoder's exact tokens, in place of those of the text and the target.
-    `format_2` gives the calculation of a workbook from before format 3, which tokenised a target
-    by itself, and took a classifier's softmax over every token.
     """
     setup, name = _with_example(model, parse(Setup, asdict(setup))), base_name(model.name)
     if setup.text is None:
@@ -52,9 +49,9 @@ def record_of(
         raise ByhandError("A replaced step has no gradient to pass on. Leave out --backward.")
 
     if setup.seed is not None:
-        weights = paper_weights(model.transformer, setup.seed)
-        engines = Engines([Plain(weights)], ThreadPool(1))
-        model = Predictor(replace(model.saved, weights=weights), engines, model.name)
+        model, weights = copy.copy(model), paper_weights(model.transformer, setup.seed)
+        model.saved = replace(model.saved, weights=weights)
+        model.engines = Engines([Plain(weights)], ThreadPool(1))
     kind, saved, own_target = model.kind, model.saved, searches
     search: list[list[Candidate]] = []
     if searches:
@@ -62,14 +59,11 @@ def record_of(
     elif target is None and isinstance(kind, AnswerKind) and not kind.searches:
         right = kind.solve(plain_text(text))
         own_target, target = not right, right or _own_answer(model, plain_text(text))
-    transformer = Transformer(saved.config, saved.block) if format_2 else model.transformer
-    if format_2 and target and isinstance(kind, TextKind):
-        ids = kind.read(text) + model.tokenizer.encode(target)
     batch, asking = kind.to_explain(text, target, ids and model.tokenizer.checked(ids))
     check_memory(model.config, batch, setup.backward)
     record = Record(name, model.config, replace(setup, target=target), hold(saved.weights), search)
     record.own_target, record.asking = own_target, asking
-    record_passes(record, transformer, saved, batch, Hooks(replace=replacements))
+    record_passes(record, model.transformer, saved, batch, Hooks(replace=replacements))
     return record
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from byhand.errors import ByhandError
+from byhand.explain.check import format_2
 from byhand.explain.check.answers import (
     Answer,
     Sheet,
@@ -155,6 +156,10 @@ def check(
 def record_for(model: Predictor, sheet: Sheet, given: Mapping[str, Any]) -> Record:
     """The calculation that a sheet is about."""
     given, info = {name: value for name, value in given.items() if value is not None}, sheet.info
+    if info.draw:
+        model = info.draw.applied_to(model)
+    if sheet.is_workbook and info.format is None:
+        model, info = format_2.migrated(model, info)
     if info.lesson is None:
         record = _explained(model, sheet, given)
     elif given:
@@ -174,11 +179,8 @@ def _explained(model: Predictor, sheet: Sheet, given: Mapping[str, Any]) -> Reco
     replacements = arguments.pop("replace", None)
     if not isinstance(replacements or {}, Mapping):
         raise ByhandError("replace must map the names of steps to their values.")
-    if sheet.info.draw:
-        model = sheet.info.draw.applied_to(model)
-    format_2 = sheet.is_workbook and sheet.info.format is None
     try:
-        return record_of(model, parse(Setup, arguments), replacements, given, format_2=format_2)
+        return record_of(model, parse(Setup, arguments), replacements, given)
     except ByhandError as error:
         if given or not sheet.info.weights:
             raise
