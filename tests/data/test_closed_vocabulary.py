@@ -65,7 +65,8 @@ def test_every_character_is_cut_as_the_library_cuts_it(punctuation):
 
 def test_the_files_of_earlier_formats_are_written_back_as_they_were():
     files = (Path(__file__).parents[1] / "store").glob("format_*/*/*tokenizer.json")
-    contents = [file.read_text("utf-8") for file in files]
+    # An export for transformers is no model folder: it also states how a text is cleaned.
+    contents = [file.read_text("utf-8") for file in files if file.parent.name != "export"]
     closed = [x for x in contents if '"ByteLevel"' not in x and '"Metaspace"' not in x]
     assert len(closed) >= 5
     for content in closed:
