@@ -67,11 +67,11 @@ class Attend(FastOp):
         self.arguments = queries, keys, values, *layout, *spec
         output = self.empty(*queries.shape)
         one_each = len(queries) == len(mask.queries) and mask.queries.even_length == 1
-        if one_each and not (
-            self.tape.learning or len(self.shown)
-        ):  # a block would be nearly empty
-            # A last vector spills into the next head, unless heads are whole vectors wide.
-            parts = len(queries) * (1 if queries.shape[1] // heads % LANES else heads)
+        needs_weights = self.tape.learning or len(self.shown) > 0
+        if one_each and not needs_weights:  # a block would be nearly empty
+            parts = len(queries)
+            if queries.shape[1] // heads % LANES == 0:  # or a last vector spills into the next head
+                parts *= heads
             self.tape.share(attend_once, parts, output, queries, keys, values, *layout[2:], *spec)
         else:
             blocks = -(-len(queries) // BLOCK)
@@ -86,7 +86,8 @@ class Attend(FastOp):
         if isinstance(mask.bias, np.ndarray):
             if mask.bias.dtype == np.float32 and mask.bias.flags.carray:
                 return mask.bias
-            self.run(np.copyto, table := self.empty(*mask.bias.shape), mask.bias)
+            table = self.empty(*mask.bias.shape)
+            self.run(np.copyto, table, mask.bias)
             return table
         if mask.bias is None:
             return NO_BIAS
@@ -94,10 +95,11 @@ class Attend(FastOp):
         return scores.reshape(-1, scores.shape[-1])
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
-        queries, keys, values = (self.empty(*x.shape) for x in self.arguments[:3])
-        table = self.empty(*self.bias.shape) if len(self.inputs) > 3 else NO_BIAS
-        self.run(attend_backward, queries, keys, values, table, grad, *self.arguments)
-        return queries, keys, values, table
+        grads = [self.empty(*x.shape) for x in self.arguments[:3]]  # queries, keys and values
+        bias_is_learned = len(self.inputs) > 3
+        grad_table = self.empty(*self.bias.shape) if bias_is_learned else NO_BIAS
+        self.run(attend_backward, *grads, grad_table, grad, *self.arguments)
+        return *grads, grad_table
 
 
 class Scoring(NamedTuple):

@@ -101,8 +101,8 @@ class Unembed(FastOp):
 class CellByCell(FastOp):
     def combined(self, function: np.ufunc, left: Array, right: Array) -> Array:
         """A large model's workers can share a kernel, and not NumPy's function."""
-        is_plain = self.tape.sharing and left.flags.carray and right.flags.carray
-        if not (is_plain and left.shape == right.shape):
+        shares = self.tape.sharing and left.shape == right.shape
+        if not (shares and left.flags.carray and right.flags.carray):
             return self.computed(function, left, right)
         output = self.empty(*left.shape)
         cells = output.ravel(), left.ravel(), right.ravel()

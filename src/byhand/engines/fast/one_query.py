@@ -42,7 +42,8 @@ def attend_once(
 
     A part is some of the sequences or, if there are too few of them, some of their heads.
     """
-    unit = heads if parts <= len(queries) else 1
+    # Count all the heads, sequence after sequence. This part has those from `begin` to `end`.
+    unit = heads if parts <= len(queries) else 1  # of heads that stay together
     units = len(queries) * heads // unit
     begin, end = units * part // parts * unit, units * (part + 1) // parts * unit
     width, group = queries.shape[1] // heads, queries.shape[1] // keys.shape[1]
@@ -53,7 +54,7 @@ def attend_once(
     longest = longest_of(lengths)
     weights = np.empty((heads, padded(longest)), np.float32)
     for row in range(begin // heads, -(-end // heads)):
-        low, high = max(begin - row * heads, 0), min(end - row * heads, heads)
+        low, high = max(begin - row * heads, 0), min(end - row * heads, heads)  # in this row
         earliest, stop = visible_keys(lengths[row] - 1, lengths[row], rule)
         start, count = starts[row] + earliest, stop - earliest
         last, query_at = start + count - 1, lengths[row] - 1 - earliest

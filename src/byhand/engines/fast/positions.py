@@ -30,6 +30,7 @@ class Sinusoids(FastOp, plain.Sinusoids):
 class Rotate(FastOp):
     @staticmethod
     def accepts(settings: Mapping[str, Any]) -> bool:
+        """If only a part of each head is turned, the head must be a whole number of halves."""
         return not settings or settings["head_width"] % (settings["turned"] // 2) == 0
 
     def forward(self, x: Array, rope: Array, head_width: int = 0, turned: int = 0) -> Array:
@@ -51,14 +52,17 @@ class Rotate(FastOp):
 
 @kernel
 def turn(output: Matrix, x: Matrix, rope: Matrix, direction: float, rows: int) -> None:
-    """A row here is one token's sines or cosines. Of a head's `rows`, the first two are turned."""
+    """Each row is half as wide as RoPE. A token has two in `rope`: its sines and its cosines.
+
+    Each head has so many `rows` in x, and the first two are turned.
+    """
     tokens = len(rope) // 2
-    halves = len(x) // max(tokens, 1)
+    each = len(x) // max(tokens, 1)
     for token in range(tokens):
         for column in range(0, x.shape[1], LANES):
             sin = load(rope, 2 * token, column) * direction
             cos = load(rope, 2 * token + 1, column)
-            for row in range(token * halves, (token + 1) * halves, rows):
+            for row in range(token * each, (token + 1) * each, rows):
                 first, second = load(x, row, column), load(x, row + 1, column)
                 store(first * cos - second * sin, output, row, column)
                 store(second * cos + first * sin, output, row + 1, column)

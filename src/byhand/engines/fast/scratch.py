@@ -35,7 +35,8 @@ def product(
 ) -> None:
     """output[:rows, :columns] = left[:rows, :inner] @ right[:inner], or +=. `left` may be a .T"""
     tall = 0  # rows in tall tiles. Two of them are three ordinary ones, so the last row is the same
-    if TALL_ROWS > TILE_ROWS and (columns - 1) % TILE_COLUMNS >= LANES:
+    ends_narrow = (columns - 1) % TILE_COLUMNS < LANES
+    if TALL_ROWS > TILE_ROWS and not ends_narrow:
         tall = (rows + TILE_ROWS - 1) // (2 * TALL_ROWS) * 2 * TALL_ROWS
         for row in range(0, tall, TALL_ROWS):
             for column in range(0, columns, TILE_COLUMNS):
