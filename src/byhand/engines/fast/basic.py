@@ -4,7 +4,7 @@ import numpy as np
 
 from byhand.arrays import Array
 from byhand.engines.fast.jit import Indices, Matrix, Row, Seeds, Unsigned, helper, kernel
-from byhand.engines.fast.matrix import matrix_of
+from byhand.engines.fast.matrix import SHARED_ROWS, matrix_of
 from byhand.engines.fast.op import PART_CELLS, Factor, FastOp
 from byhand.engines.fast.simd import LANES, load, store
 from byhand.engines.plain import basic, dropout
@@ -15,6 +15,8 @@ class Gather(FastOp):
 
     def forward(self, table: Factor, rows: Array) -> Array:
         self.rows, self.shape = rows, table.shape
+        if len(rows) > SHARED_ROWS:  # a long prompt begins, and workers would be in BLAS's way
+            self.tape.sharing = False
         return matrix_of(table).take_rows(self.tape, rows)
 
     def backward(self, grad: Array) -> tuple[Array, ...]:
