@@ -1,15 +1,21 @@
+import random
+
 import numpy as np
 import pytest
-from cases import random_case, read, seeds
+from blocks import BLOCKS
+from cases import random_case, random_config, random_weights, read, seeds
 from hypothesis import given
 from numpy.testing import assert_allclose
 
 from byhand.arrays import Tokens
 from byhand.engines.fast import Fast
+from byhand.engines.hooks import Hooks
 from byhand.engines.plain import Plain
 from byhand.engines.pytorch import Torch
+from byhand.generation import decoder as decoding
 from byhand.generation.beam import Search
 from byhand.generation.decoder import Decoder
+from byhand.model.transformer import Transformer
 
 
 @pytest.mark.parametrize(
@@ -50,3 +56,69 @@ def test_a_replay_follows_a_short_sequence_to_the_end_of_the_context():
         for ops in (Fast(weights.copy("f4")), Plain(weights))
     )
     assert fast == plain
+
+
+class UsedMemory(Fast):
+    """The fast engine does not clear a new table, so it may hold anything."""
+
+    def zeros(self, name, rows, like):
+        table = super().zeros(name, rows, like)
+        table.value[:] = np.nan
+        return table
+
+
+REPLACEMENTS = [
+    {"*.0.attention.head0": 0},
+    {"*.attention.head1.weights": lambda x: x / 2},
+    {"*.keys": lambda x: -x, "*.values.weight": lambda x: 2 * x},
+]
+
+
+@pytest.mark.parametrize("seed", range(CASES := 72))
+def test_any_series_of_operations_gives_the_logits_of_whole_passes(seed, monkeypatch):
+    draw = random.Random(seed)
+    monkeypatch.setattr(decoding, "CHUNK", draw.choice([6, 512]))
+    config = random_config(seed, True, context=draw.choice([9, 40]), sliding_window=seed % 4 * 2)
+    model = Transformer(config, draw.choice([None, draw.choice([*BLOCKS.values()])]))
+    weights, engine = random_weights(model, seed), draw.choice([Plain, Torch, *[UsedMemory] * 3])
+    replace = draw.choice([{}, draw.choice(REPLACEMENTS)])
+
+    def some_ids(most, vocabulary=config.vocabulary):
+        return draw.choices(range(vocabulary), k=draw.choice([1, draw.randint(1, most)]))
+
+    def new_decoder(sources):
+        ops = engine(weights.copy("f4" if engine is UsedMemory else "f8"))
+        hooks, length = Hooks(replace=replace) if replace else None, draw.choice([0, 5])
+        return Decoder(model, ops, len(sources), Tokens.pack(sources), length, hooks)
+
+    def expected(text, source):
+        ops = Plain(weights)
+        with ops.hooked(Hooks(replace=replace)):
+            encoded = model.encode(ops, Tokens.pack([source]))
+            return model.logits(ops, Tokens.pack([text]), encoded).value[-1]
+
+    sources = [some_ids(9, 5) for _ in range(draw.randint(1, 4))]
+    decoder, texts = new_decoder(sources), [[] for _ in sources]
+    others = draw.choices(["step", "append", "fork", "truncate", "take over"], [6, 2, 2, 2, 1], k=16)
+    for operation in ["append", *others]:
+        if operation == "fork":
+            which = draw.choices(range(len(texts)), k=draw.randint(1, 4))
+            texts, sources = [texts[n] for n in which], [sources[n] for n in which]
+            decoder.fork(which)
+        elif operation == "truncate":
+            lengths = [draw.randint(0, len(text) + 1) for text in texts]
+            texts = [text[:length] for text, length in zip(texts, lengths, strict=True)]
+            decoder.truncate(lengths)
+        elif operation == "take over":
+            earlier, decoder = decoder, new_decoder(sources)
+            decoder.take_over(earlier)
+        else:
+            rows = [some_ids(1 if operation == "step" else 14) for _ in texts]
+            found = read(decoder, rows)
+            for n, row in enumerate(rows):
+                texts[n] = texts[n] + row
+                if len(texts[n]) > config.context:  # at least three quarters of it stay
+                    assert config.context >= len(decoder.ids(n)) >= 0.75 * config.context
+                    texts[n] = texts[n][-len(decoder.ids(n)) :]
+            assert_allclose(found, list(map(expected, texts, sources)), 2e-3, 2e-3)
+        assert list(map(decoder.ids, range(len(decoder)))) == texts

@@ -1,7 +1,7 @@
 """The state of decoding: some sequences that grow together, and their KV cache."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -35,7 +35,8 @@ class Decoder:
         """`count` empty sequences. A translator has a source for each. Hooks see every pass."""
         self.model, self.ops, self.hooks, self.own_code = model, ops, hooks, OwnCode(model)
         self.expected_length, self.longest = expected_length, 0
-        self.encoded = model.encode(ops, sources)
+        with self._hooked():
+            self.encoded = model.encode(ops, sources)
         self._use(KVCache(count, self._capacity(count)))
         self.fork(np.arange(count))
 
@@ -55,11 +56,9 @@ class Decoder:
         When a sequence overflows the context, its oldest quarter is dropped and the rest is read
         again. Dropping one token at a time would cost a whole prefill for every new token.
         """
-        context, rows, lengths = (
-            self.model.config.context,
-            list(rows),
-            self._cache.sequences.lengths,
-        )
+        assert all(map(len, rows)), "each sequence needs a token or more"
+        context, rows = self.model.config.context, list(rows)
+        lengths = self._cache.sequences.lengths
         overflows = lengths + list(map(len, rows)) > context
         for index in np.flatnonzero(overflows).tolist():
             kept = min(context, max(len(rows[index]), context - context // 4))
@@ -115,8 +114,9 @@ class Decoder:
         self.longest = int(self._cache.sequences.lengths.max())
 
     def take_over(self, earlier: "Decoder") -> None:
-        """Go on from the sequences of a decoder whose engine is no longer ours to use."""
+        """Go on from a decoder with as many sequences, and the same sources, on another engine."""
         self._use(earlier._cache)
+        self._cache.cross = {}  # these lie in that engine's memory
         self.longest = earlier.longest
 
     def _read(self, tokens: Tokens, which: Array | None = None) -> Tensor:
@@ -125,11 +125,14 @@ class Decoder:
         cache.extend(tokens, which)
         if encoded and which is not None:
             encoded = encoded.only(which)
-        with self.ops.hooked(self.hooks) if self.hooks else nullcontext():
+        with self._hooked():
             if self.own_code.allows_cache:
                 return self.model.next_logits(self.ops, tokens, encoded, cache)
             whole = Tokens(cache.ids[cache.sequences.rows], Sequences(cache.sequences.lengths))
             return self.model.next_logits(self.ops, whole, encoded)
+
+    def _hooked(self) -> AbstractContextManager[None]:
+        return self.ops.hooked(self.hooks) if self.hooks else nullcontext()
 
     def _reserve(self, longest: int) -> None:
         self.longest = longest
