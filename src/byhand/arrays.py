@@ -54,9 +54,9 @@ class Sequences:
 
     @cached_property
     def grid(self) -> Array:
-        """[sequences, longest]: the row of each token. Padding points at row 0."""
-        rows: Array = (self.starts[:, None] + np.arange(self.real.shape[1])) * self.real
-        return rows
+        """[sequences, longest]: the row of each token. Padding points at the first token."""
+        rows = self.starts[:, None] + np.arange(self.real.shape[1])
+        return np.where(self.real, rows, self.starts[0])  # row 0 of a KV cache may hold anything
 
     @property
     def rows(self) -> Array:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from byhand.engines.tape import Tape
 from byhand.model.layer import Layer
 from byhand.model.layers import Attention, FeedForward
+from byhand.model.transformer import Block, ParallelBlock, Stack
 
 
 class OwnCode:
@@ -17,6 +18,13 @@ class OwnCode:
         cacheable = [x for layer in model.all_layers() for x in _own_code_in(layer)]
         self.allows_replay = not cacheable
         self.allows_cache = all(cacheable)
+
+
+def has_stock_blocks(stack: Stack) -> bool:
+    """Then block n has steps and parameters named for n alone, and hands on only its output."""
+    blocks = getattr(stack, "blocks", [None])  # an exercise may have none
+    stock = all(type(block) in (Block, ParallelBlock) for block in blocks)
+    return stock and OwnCode(stack).allows_replay
 
 
 def _own_code_in(layer: Layer) -> Iterator[bool]:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from blocks import BLOCKS, Ripple, Rippled, with_mask
-from cases import differentiate, random_batch, random_config, random_weights, read
+from cases import differentiate, random_batch, random_config, random_model, random_weights, read
 from numpy.testing import assert_allclose
 
 import byhand
@@ -22,11 +22,12 @@ from byhand.engines.plain import Plain
 from byhand.engines.pytorch import Torch
 from byhand.engines.pytorch.ops import FUNCTIONS
 from byhand.engines.tape import Derivative, Op
+from byhand.explain.trace.lens import lens
 from byhand.generation.beam import Search
 from byhand.generation.decoder import Decoder
 from byhand.model.init import initial_weights
 from byhand.model.layers import Layer, Linear, Sequential
-from byhand.model.transformer import Block, Embedding, Residual, Transformer
+from byhand.model.transformer import Block, Embedding, ParallelBlock, Residual, Transformer
 from byhand.own_code import OwnCode
 
 CONFIG = random_config(
@@ -168,6 +169,45 @@ def test_a_parallel_block_stays_parallel_whatever_its_parts_are(wrapped):
     parallel = replace(CONFIG, parallel_residual=True)
     assert_allclose(logits(parallel, Own), logits(parallel), atol=1e-12)
     assert abs(logits(parallel) - logits(CONFIG)).max() > 1e-2
+
+
+def test_a_parallel_block_leaves_out_no_sublayer():
+    model = Transformer(replace(CONFIG, encoder_layers=1), ParallelBlock)
+    _, gradient = differentiate(
+        Plain(random_weights(model, 0)), model, random_batch(model.config, 0, [4])
+    )
+    assert gradient["encoder.0.attention.values.weight"].any()
+    with pytest.raises(ByhandError, match="needs the residual"):
+        replace(CONFIG, parallel_residual=True, residual=False)
+
+
+def model_of(block):
+    saved = random_model(0, encoder_layers=0, layers=2)[0].saved
+    weights = random_weights(Transformer(saved.config, block), 0)
+    return byhand.Model(replace(saved, weights=weights, block=block), "own")
+
+
+def test_the_lens_reads_what_a_block_returns_and_not_its_last_step():
+    class Penalised(Block):
+        def __call__(self, ops, x, context, cross):
+            x = super().__call__(ops, x, context, cross)
+            ops.add_loss("penalty", ops.mean("size", ops.multiply("squares", x, x)))
+            return x
+
+    found, stock = (lens(model_of(x).explain("w1 w2").record) for x in (Penalised, Block))
+    assert list(found) == list(stock)
+    assert_allclose(list(found.values()), list(stock.values()))
+
+
+def test_activations_reach_the_later_runs_of_a_shared_block():
+    class Halved(BLOCKS["one for all"]):
+        def __call__(self, ops, x, context, cross):
+            return ops.scale(f"{self.name}.half", super().__call__(ops, x, context, cross), 0.5)
+
+    model = model_of(Halved)
+    found, trace = model.activations("w1 w2", "decoder.0.half*"), model.explain("w1 w2")
+    assert list(found) == ["decoder.0.half", "decoder.0.half_2"]
+    assert_allclose(found["decoder.0.half_2"], trace["decoder.0.half_2"])
 
 
 @pytest.mark.parametrize("engine", [Plain, Fast, Torch])

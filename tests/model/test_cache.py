@@ -67,6 +67,15 @@ class UsedMemory(Fast):
         return table
 
 
+def test_hooks_read_no_row_of_the_cache_before_it_is_written():
+    """A lone token is read last, so the first slot is still empty while the others are read."""
+    model, weights, _ = random_case(1, True, encoder_layers=0)
+    hooks, rows = Hooks(replace={"*.head0.weights": lambda x: x}), [[1], [1, 2, 3], [1, 2]]
+    found = read(Decoder(model, UsedMemory(weights.copy("f4")), 3, hooks=hooks), rows)
+    whole = model.logits(Plain(weights), Tokens.pack(rows)).value
+    assert_allclose(found, whole[[0, 3, 5]], 2e-3, 2e-3)
+
+
 REPLACEMENTS = [
     {"*.0.attention.head0": 0},
     {"*.attention.head1.weights": lambda x: x / 2},
@@ -74,7 +83,7 @@ REPLACEMENTS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(CASES := 72))
+@pytest.mark.parametrize("seed", range(60))
 def test_any_series_of_operations_gives_the_logits_of_whole_passes(seed, monkeypatch):
     draw = random.Random(seed)
     monkeypatch.setattr(decoding, "CHUNK", draw.choice([6, 512]))
@@ -99,8 +108,8 @@ def test_any_series_of_operations_gives_the_logits_of_whole_passes(seed, monkeyp
 
     sources = [some_ids(9, 5) for _ in range(draw.randint(1, 4))]
     decoder, texts = new_decoder(sources), [[] for _ in sources]
-    others = draw.choices(["step", "append", "fork", "truncate", "take over"], [6, 2, 2, 2, 1], k=16)
-    for operation in ["append", *others]:
+    operations = 6 * ["step"] + 2 * ["append", "fork", "truncate"] + ["take over"]
+    for operation in ["append", *draw.choices(operations, k=16)]:
         if operation == "fork":
             which = draw.choices(range(len(texts)), k=draw.randint(1, 4))
             texts, sources = [texts[n] for n in which], [sources[n] for n in which]

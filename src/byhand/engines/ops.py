@@ -253,6 +253,10 @@ class Ops(ABC):
         finally:
             self.scope, self.cache = Scope(), None  # or an idle engine would keep the cache alive
 
+    def move_to(self, scope: Scope, stream: Tensor) -> None:
+        """The embedding or a block has ended, and hands this residual stream on."""
+        self.scope = scope
+
     @contextmanager
     def inside(self, sublayer: str) -> Iterator[None]:
         """The ops of a sublayer. If it has run before, they are named for where it runs now."""

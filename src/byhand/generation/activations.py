@@ -16,6 +16,7 @@ from byhand.errors import ByhandError
 from byhand.generation.classifier import Classifier
 from byhand.generation.predictor import Predictor
 from byhand.model.transformer import Stack, Transformer
+from byhand.own_code import has_stock_blocks
 from byhand.runtime import memory
 
 Text: TypeAlias = Prompt | Iterable[int]  # a text, a conversation, or token ids
@@ -126,7 +127,7 @@ def _even(model: Predictor, rows: list[list[int]]) -> Tokens:
 def _as_far_as_needed(stack: Stack, patterns: list[str]) -> Stack:
     """If every pattern names its layer, the stack without the later ones."""
     layers = [re.match(rf"{re.escape(stack.name)}\.(\d+)\.", x) for x in patterns]
-    if not (hasattr(stack, "blocks") and all(layers)):
+    if not (all(layers) and has_stock_blocks(stack)):
         return stack
     shorter = copy.copy(stack)
     shorter.blocks = stack.blocks[: 1 + max(int(found[1]) for found in layers if found)]

@@ -91,6 +91,8 @@ class Config:
             raise ByhandError("sliding_window needs the causal mask.")
         if self.parallel_residual and (self.norm_place != "pre" or self.encoder_layers):
             raise ByhandError("parallel_residual is for a pre-norm model with no encoder.")
+        if self.parallel_residual and not self.residual:
+            raise ByhandError("parallel_residual needs the residual connections.")
         if self.rope_type == "default" and self.rope_factor != 1:
             raise ByhandError("rope_factor needs a rope_type: linear, llama3 or yarn.")
         if self.rope_type in ("llama3", "yarn"):

@@ -48,10 +48,9 @@ def paper_weights(model: Transformer, seed: int) -> Weights:
     """Weights with two decimals, to work with on paper. Norms keep gain 1 and bias 0."""
     random = np.random.default_rng(seed)
     weights = Weights(model.parameters(), np.float64)
+    bound = min(1, 2 / math.sqrt(model.config.width))
     for parameter in weights.parameters:
-        bound = min(1, 2 / math.sqrt(model.config.width))
-        drawn = random.uniform(-bound, bound, parameter.shape).round(2)
-        weights[parameter.name][...] = (
-            parameter.role == "gain" if "norm." in parameter.name else drawn
-        )
+        weights[parameter.name] = random.uniform(-bound, bound, parameter.shape).round(2)
+        if "norm." in parameter.name:
+            weights[parameter.name] = 1 if parameter.role == "gain" else 0
     return weights

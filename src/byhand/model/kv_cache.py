@@ -24,6 +24,7 @@ class KVCache:
 
     def extend(self, tokens: Tokens, which: Array | None = None) -> None:
         """Begin a pass that adds these tokens to some of the sequences, or to all."""
+        self.turn = 0  # how many tables the layers have asked for in this pass
         before, new = self.sequences, tokens.sequences
         if which is None:
             self.sequences = self.extended = Sequences(before.lengths + new.lengths, before.starts)
@@ -32,10 +33,10 @@ class KVCache:
             self.sequences.lengths[which] += new.lengths
             before, self.extended = before.only(which), self.sequences.only(which)
         positions, starts = before.lengths.copy(), before.starts
-        if len(tokens.ids) > len(new):  # a prefill
+        if len(tokens.ids) > len(new):  # a prefill: a sequence has several new tokens
             positions = positions.repeat(new.lengths) + new.positions
             starts = starts.repeat(new.lengths)
-        self.positions, self.new_rows, self.turn = positions, starts + positions, 0
+        self.positions, self.new_rows = positions, starts + positions
         self.ids[self.new_rows] = tokens.ids
 
     def append(self, ops: Ops, name: str, new: Tensor) -> Tensor:
@@ -68,10 +69,8 @@ class KVCache:
     def resized(self, ops: Ops, capacity: int) -> "KVCache":
         """A new cache, in which each of the sequences has a slot of this size."""
         new = KVCache(len(self.sequences), capacity)
-        new.sequences, new.cross = (
-            Sequences(self.sequences.lengths, new.sequences.starts),
-            self.cross,
-        )
+        new.sequences = Sequences(self.sequences.lengths, new.sequences.starts)
+        new.cross = self.cross
         new.tables = {n: ops.zeros(x.name, len(new.ids), x) for n, x in self.tables.items()}
         new.copy_from(ops, self, self.sequences.rows, new.sequences.rows)
         return new

@@ -42,7 +42,7 @@ class Transformer(Layer):
 
     def loss(self, ops: Ops, batch: Batch, mean: bool = True) -> Tensor:
         """The mean, or else the sum, of −ln p(label). In training, with any auxiliary losses."""
-        count = None if mean else 1
+        count = None if mean else 1  # what the sum is divided by; None for the number of labels
         loss = ops.loss(self.states(ops, batch), self.output, batch.labels, count, smoothing=0.0)
         return ops.with_auxiliary(loss, batch.labels, count)
 
@@ -64,7 +64,7 @@ class Transformer(Layer):
     ) -> Tensor:
         """[sequences, vocabulary]: the logits of each sequence's last token."""
         x, sequences = self.decoder(ops, tokens, encoded, cache), tokens.sequences
-        if len(tokens.ids) > len(sequences):
+        if len(tokens.ids) > len(sequences):  # else each row is a last token already
             x = ops.gather("last", x, sequences.starts + sequences.lengths - 1)
         return ops.unembed("logits", x, self.output)
 
@@ -100,21 +100,22 @@ class Stack(Layer):
             x = self.embedding(ops, tokens.ids, ops.positions)  # [tokens, width]
             contexts, cross = self.self_attention(ops), self.cross_attention(ops, encoded)
             for index, block in enumerate(self.blocks):
-                ops.scope = Scope(self.name, index, "")
+                ops.move_to(Scope(self.name, index, ""), x)
                 x = block(ops, x, contexts[index], cross)
-            ops.scope = Scope(self.name, None, "final_norm")
+            ops.move_to(Scope(self.name, None, "final_norm"), x)
             return self.norm(ops, x) if self.norm else x
 
     def self_attention(self, ops: Ops) -> list[AttentionContext]:
         """For each block. Those that are alike share one mask, and one table of RoPE's angles."""
-        queries, keys = ops.sequences, ops.cache.extended if ops.cache else ops.sequences
-        ropes: dict[PositionFrequencies | None, Tensor | None] = {None: None}
+        queries = ops.sequences
+        keys = ops.cache.extended if ops.cache else queries  # with a cache, earlier tokens too
+        ropes: dict[PositionFrequencies | None, Tensor] = {}
         contexts = {}
-        for spec in dict.fromkeys(self.specs):
+        for spec in dict.fromkeys(self.specs):  # each different one
             if spec.rope and spec.rope not in ropes:
                 ropes[spec.rope] = ops.sinusoids(f"{self.name}.positions", ops.positions, spec.rope)
             mask = AttentionMask(queries, keys, self.causal, spec.window, self.scale)
-            contexts[spec] = AttentionContext(mask, ropes[spec.rope], cache=ops.cache)
+            contexts[spec] = AttentionContext(mask, ropes.get(spec.rope), cache=ops.cache)
         return [contexts[spec] for spec in self.specs]
 
     def cross_attention(self, ops: Ops, encoded: EncoderOutput | None) -> AttentionContext | None:
@@ -228,9 +229,12 @@ class ParallelBlock(Block):
         self, ops: Ops, x: Tensor, context: AttentionContext, cross: AttentionContext | None
     ) -> Tensor:
         attended, part = self.attention(ops, x, context), self.feed_forward
-        if type(part) is Residual and part.pre_norm:  # its change is at hand
+        if cross:
+            attended = self.cross_attention(ops, attended, cross)
+        if type(part) is Residual and part.pre_norm:
             with ops.inside(part.name):
                 return part.add(ops, attended, part.sublayer(ops, part.norm(ops, x)))
+        # Any other layer gives x + its change, so x is taken away again.
         change = ops.subtract(f"{self.name}.change", part(ops, x), x)
         return ops.add(f"{self.name}.sum", attended, change)
 
@@ -264,5 +268,5 @@ class GivenAttention(Stack):
     def __call__(self, ops: Ops, *unread: object) -> Tensor:
         ops.scope, name = self.scope, f"{self.name}.heads"
         heads = ops.attend(name, self.queries, self.keys, self.values, self.heads, self.mask)
-        ops.scope = Scope()
+        ops.move_to(Scope(), heads)
         return heads

@@ -14,8 +14,8 @@ from byhand.engines.ops import Operand, Ops, Tensor
 from byhand.errors import ByhandError
 from byhand.explain.patching.prompts import Prompts
 from byhand.model.layers import AttentionContext
-from byhand.model.transformer import Block, ParallelBlock, Transformer
-from byhand.own_code import OwnCode
+from byhand.model.transformer import Transformer
+from byhand.own_code import has_stock_blocks
 
 Over: TypeAlias = Literal["heads", "layers", "positions"]
 
@@ -59,7 +59,7 @@ class Baseline:
         self.clean: dict[str, Array] = {}  # by step
         self.awaited: set[str] = set()  # steps that have yet to be an op's input
         # A stock GPT's passes can go on from any layer and position of the corrupted one's.
-        self.resumable = not model.encoder and _has_stock_blocks(model)
+        self.resumable = not model.encoder and has_stock_blocks(model.decoder)
         self.inputs: list[Tensor] = []  # of each block, in NumPy
         self.contexts: list[AttentionContext] = []
         self.keys_and_values: list[list[Array]] = []  # of each block, in the corrupted pass
@@ -118,8 +118,3 @@ class Baseline:
             raise ByhandError(f"{x.name} cannot be patched: it has no row for each token.")
         rows: Array = np.split(self.ops.array(x), 2)[which].copy()
         return rows
-
-
-def _has_stock_blocks(model: Transformer) -> bool:
-    stock = all(type(block) in (Block, ParallelBlock) for block in model.decoder.blocks)
-    return stock and OwnCode(model).allows_replay

@@ -11,16 +11,9 @@ from byhand.model.transformer import Transformer
 
 
 def layer_outputs(record: Record) -> list[Step]:
-    """The last step of the last stack's input, and of each of its layers."""
-    forward = [x for x in record.steps.values() if x.phase == "forward" and x.scope.stack]
-    ends = {
-        step.scope.layer: step
-        for step in forward
-        if step.scope.stack == forward[-1].scope.stack
-        and step.scope.sublayer != "final_norm"
-        and not step.kind.startswith("sinusoids")
-    }
-    return list(ends.values())
+    """The last stack's input, and the output of each of its blocks."""
+    outputs = [x for x in record.steps.values() if x.is_layer_output and x.phase == "forward"]
+    return [step for step in outputs if step.scope.stack == outputs[-1].scope.stack]
 
 
 def lens(record: Record, positions: slice = slice(None)) -> dict[str, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from byhand.arrays import Array, Parameter, Weights
 from byhand.engines.hooks import Hooks
-from byhand.engines.ops import Operand, Tensor
+from byhand.engines.ops import Operand, Scope, Tensor
 from byhand.engines.plain import Plain
 from byhand.engines.tape import Op
 from byhand.errors import ByhandError, users_line
@@ -43,6 +43,10 @@ class Recorder(Plain):
         self.heads: list[list[Step]] = []  # waiting to be listed head by head
 
     # The forward pass
+
+    def move_to(self, scope: Scope, stream: Tensor) -> None:
+        super().move_to(scope, stream)
+        cast(Step, cast(Stored, stream.value).steps[0]).is_layer_output = True
 
     def unique(self, name: str) -> str:
         """A layer that a block calls outside any `Residual` has a section of its own too."""

@@ -123,6 +123,7 @@ class Step:
     source: Traced | None = None  # None for what is given: tokens and weights
     held: Array | WeightView | None = None  # None if it is derived from `source` on demand
     is_replaced: bool = False  # by `replace=` or --zero
+    is_layer_output: bool = False  # the residual stream, as the embedding or a block hands it on
     is_whole: bool = False  # it holds counts, which need no decimals
     is_detail: bool = False  # shown only if it is asked for by name
     is_control_flow: bool = False  # its numbers chose indices or a branch, which no formula shows
