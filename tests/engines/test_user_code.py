@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import byhand
 from byhand import ByhandError
-from byhand.arrays import Batch, Tokens
+from byhand.arrays import Batch, Tokens, Weights
 from byhand.engines.engine import DropoutState
 from byhand.engines.fast import Fast
 from byhand.engines.loading import load_engine
@@ -25,6 +25,7 @@ from byhand.engines.tape import Derivative, Op
 from byhand.explain.trace.lens import lens
 from byhand.generation.beam import Search
 from byhand.generation.decoder import Decoder
+from byhand.model import lora
 from byhand.model.init import initial_weights
 from byhand.model.layers import Layer, Linear, Sequential
 from byhand.model.transformer import Block, Embedding, ParallelBlock, Residual, Transformer
@@ -179,6 +180,22 @@ def test_a_parallel_block_leaves_out_no_sublayer():
     assert gradient["encoder.0.attention.values.weight"].any()
     with pytest.raises(ByhandError, match="needs the residual"):
         replace(CONFIG, parallel_residual=True, residual=False)
+
+
+def test_merging_the_adapters_of_a_shared_matrix_changes_no_logit():
+    class KeysAsValues(Block):
+        def __init__(self, name, config, cross):
+            super().__init__(name, config, cross)
+            attention = self.attention.sublayer
+            attention.values.weight = attention.keys.linear.weight
+
+    adapted, base = (Transformer(replace(CONFIG, lora_rank=n), KeysAsValues) for n in (2, 0))
+    weights, tokens = random_weights(adapted, 0), Tokens.pack([[1, 2, 3]])
+    merged = Weights(base.parameters(), np.float64)
+    for parameter, source in lora.merging(weights).items():
+        merged[parameter.name] = source(slice(None))
+    expected = adapted.logits(Plain(weights), tokens).value
+    assert_allclose(base.logits(Plain(merged), tokens).value, expected)
 
 
 def model_of(block):

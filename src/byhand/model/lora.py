@@ -20,13 +20,13 @@ A, B = "lora_a", "lora_b"
 
 
 def add_adapters(model: Layer, rank: int) -> None:
-    """Give each `Linear` in a model its A and its B."""
+    """Give each `Linear` in a model its A and its B. Layers that share a W share those too."""
     for layer in model.all_layers():
-        if isinstance(layer, Linear):
-            inputs, outputs = layer.weight.shape
+        if isinstance(layer, Linear) and layer.weight.name.endswith(".weight"):
+            owner, (inputs, outputs) = layer.weight.name.removesuffix(".weight"), layer.weight.shape
             layer.adapter = [
-                layer.declare(A, (inputs, rank), "matrix"),
-                layer.declare(B, (rank, outputs), "matrix"),
+                Parameter(f"{owner}.{A}", (inputs, rank), "matrix"),
+                Parameter(f"{owner}.{B}", (rank, outputs), "matrix"),
             ]
 
 
