@@ -18,7 +18,7 @@ import numpy as np
 from byhand.arrays import CACHE_LINE, Array
 from byhand.engines.fast.buffers import Buffers
 from byhand.engines.fast.jit import Matrix, Packed, Stored, by_type, helper, kernel
-from byhand.engines.fast.scratch import copy_block, padded, transpose
+from byhand.engines.fast.scratch import copy_block, padded, paste_block, scratch, transpose
 from byhand.engines.fast.simd import LANES, load, pair_up, prefetch, spread, store
 from byhand.engines.fast.threads import borrowed
 from byhand.engines.fast.tile import TALL_ROWS, TILE_COLUMNS, TILE_ROWS, edge_tile, tall_tile
@@ -31,13 +31,13 @@ WORTH_COPYING = 300  # rows that read the same panel
 
 class Packing(NamedTuple):
     depth: int  # terms in a pass
-    panels: Array  # room for one for each part
+    panel: Array  # room for one
     block: Array  # room for the left factor, if it is packed
 
 
-def float_buffers(buffers: Buffers, depth: int = DEPTH, parts: int = 1) -> Packing:
-    panels = buffers.empty((parts * depth, TILE_COLUMNS))
-    return Packing(depth, panels, panels[:0])
+def float_buffers(buffers: Buffers) -> Packing:
+    panel = buffers.empty((DEPTH, TILE_COLUMNS))
+    return Packing(DEPTH, panel, panel[:0])
 
 
 def pair_buffers(buffers: Buffers, rows: int, inner: int) -> Packing:
@@ -60,44 +60,57 @@ def multiply(
     add: bool,
     prefetches: bool,
     depth: int,
-    panels: Packed,
-    room: Packed,
-    part: int,
-    parts: int,
+    panel_room: Packed,
+    block_room: Packed,
+    first: int,
+    stop: int,
 ) -> None:
-    """output = left @ right, or += if `add`, with either factor transposed first.
+    """output = left @ right[:, first:stop], or += if `add`, with either factor transposed first.
 
-    Each part computes some of the columns. It `prefetches` a right factor that no cache holds.
+    It `prefetches` a right factor that no cache holds.
     """
-    left, right, panels, room = borrowed((left, right, panels, room))
-    (rows, columns), inner = output.shape, len(left) if flip_left else left.shape[1]
-    count, size = -(-columns // TILE_COLUMNS), len(panels) // parts
-    first, stop = count * part // parts * TILE_COLUMNS, count * (part + 1) // parts * TILE_COLUMNS
-    own, copies = panels[part * size : (part + 1) * size], rows >= WORTH_COPYING
+    left, right, panel_room, block_room = borrowed((left, right, panel_room, block_room))
+    rows, inner = len(output), len(left) if flip_left else left.shape[1]
+    copies = rows >= WORTH_COPYING
     for start in range(0, inner, depth):
         terms, adds = min(depth, inner - start), add or start > 0
         for top in range(0, rows, HEIGHT):
             height = min(HEIGHT, rows - top)
-            block = pack_left(room, left, flip_left, top, height, start, terms)
+            block = pack_left(block_room, left, flip_left, top, height, start, terms)
             # Asking for all of the next panel at once would stall, so each tile asks for a share.
             tiles = -(-height // TALL_ROWS)
             share = -(-terms // tiles) if prefetches else 0
             for column in range(first, stop, TILE_COLUMNS):
-                panel, at = pack_right(own, right, flip_right, column, start, terms, copies)
+                panel, at = pack_right(panel_room, right, flip_right, column, start, terms, copies)
                 next_start, next_column = start, column + TILE_COLUMNS
-                if next_column == stop:
+                if next_column >= stop:
                     next_start, next_column = start + depth, first
-                row, asked, words = 0, 0, len(panel)
+                row, asked, words, place = 0, 0, len(panel), column - first
                 while row < height:
                     for piece in range(asked, min(asked + share, terms)):
                         prefetch_piece(right, flip_right, next_column, next_start, piece)
                     asked += share
-                    if row + TALL_ROWS <= height and column + TILE_COLUMNS <= columns:
-                        tall_tile(output, top + row, column, block, row, panel, at, words, adds)
+                    if row + TALL_ROWS <= height and column + TILE_COLUMNS <= stop:
+                        tall_tile(output, top + row, place, block, row, panel, at, words, adds)
                         row += TALL_ROWS
                     else:
-                        edge_tile(output, top + row, column, block, row, panel, at, words, adds)
+                        edge_tile(output, top + row, place, block, row, panel, at, words, adds)
                         row += TILE_ROWS
+
+
+@kernel
+def multiply_part(
+    output: Matrix, left: Matrix, right: Stored, flip_right: bool, depth: int, part: int, parts: int
+) -> None:
+    """Some columns of the product of a few rows with a large matrix.
+
+    It sums in memory of its own: memory near another core's is slow to write again and again.
+    """
+    rows, panels = len(output), -(-output.shape[1] // TILE_COLUMNS)
+    first, stop = panels * part // parts * TILE_COLUMNS, panels * (part + 1) // parts * TILE_COLUMNS
+    sums, room = scratch(rows, stop - first)[:rows], scratch(depth, TILE_COLUMNS)
+    multiply(sums, left, right, False, flip_right, False, True, depth, room, room, first, stop)
+    paste_block(output, sums, 0, first, rows, stop - first)
 
 
 @helper

@@ -109,17 +109,11 @@ class Float32Matrix(WeightMatrix):
         return tape.learning
 
     def multiply_blocked(
-        self,
-        tape: SharingTape,
-        x: Array,
-        output: Array,
-        add: bool,
-        packing: blocked.Packing,
-        parts: int = 1,
+        self, tape: SharingTape, x: Array, output: Array, add: bool, packing: blocked.Packing
     ) -> None:
         left, flip_left = _as_stored(x)
         factors = left, self.stored, flip_left, self.flipped
-        tape.run_in_parts(blocked.multiply, parts, output, *factors, add, tape.large, *packing)
+        tape.run(blocked.multiply, output, *factors, add, tape.large, *packing, 0, self.shape[1])
 
     def multiply_shared(self, tape: SharingTape, x: Array, output: Array) -> None:
         """A few rows by a matrix that no cache holds. Its speed is that of reading the matrix."""
@@ -132,8 +126,8 @@ class Float32Matrix(WeightMatrix):
             return
         parts = min(workers.threads, -(-self.shape[1] // TILE_COLUMNS))
         parts = max(parts, self.shape[1] // PART_COLUMNS)
-        packing = blocked.float_buffers(tape.buffers, self.shared_depth, parts)
-        self.multiply_blocked(tape, x, output, False, packing, parts)
+        factors = x, self.stored, self.flipped
+        tape.run_in_parts(blocked.multiply_part, parts, output, *factors, self.shared_depth)
 
     def multiply_many(self, tape: SharingTape, x: Array, output: Array, add: bool) -> None:
         if _beats_blas(x, output, tape.learning):

@@ -120,6 +120,6 @@ def call_part(builder: Any, caller: Any, *arguments: Any) -> Any:
 
 @helper
 def call_by_address(address: int, arguments: tuple[Any, ...]) -> None:
-    """Do all of a kernel that takes parts. Calling it by name would compile it a second time."""
-    caller, place = on_stack(arguments)
-    call_part(caller, address, place, 0, 1)
+    """Call a kernel whose last two arguments are ints. A call by name would compile it again."""
+    caller, place = on_stack(arguments[:-2])
+    call_part(caller, address, place, arguments[-2], arguments[-1])

@@ -94,13 +94,13 @@ def newton_schulz(
     block: Packed,
 ) -> None:
     """The plain engine's `orthogonalise`, in place, for one matrix. `multiply` is an address."""
-    wide, room = x.shape[0] < x.shape[1], (False, False, depth, panel, block)
+    wide, room = x.shape[0] < x.shape[1], (False, False, depth, panel, block, 0)
     grams, factors = gram.reshape(-1), factor.reshape(-1)
     for done in range(ROUNDS):
         source, result = (spare, x) if done % 2 else (x, spare)
-        call_by_address(multiply, (gram, source, source, not wide, wide, *room))
+        call_by_address(multiply, (gram, source, source, not wide, wide, *room, len(gram)))
         size = scale_to_unit(grams) if done == 0 else 1.0
-        call_by_address(multiply, (factor, gram, gram, False, False, *room))
+        call_by_address(multiply, (factor, gram, gram, False, False, *room, len(gram)))
         shrink = np.float32(1 / np.sqrt(size))
         a, b, c = A * shrink, B * shrink, C * shrink
         for cell in range(len(grams)):
@@ -108,7 +108,7 @@ def newton_schulz(
         for cell in range(len(factor)):
             factor[cell, cell] += a
         left, right = (factor, source) if wide else (source, factor)
-        call_by_address(multiply, (result, left, right, False, False, *room))
+        call_by_address(multiply, (result, left, right, False, False, *room, x.shape[1]))
     if ROUNDS % 2:
         copy_block(x, spare, 0, 0, *x.shape)
 
