@@ -198,10 +198,37 @@ def test_merging_the_adapters_of_a_shared_matrix_changes_no_logit():
     assert_allclose(base.logits(Plain(merged), tokens).value, expected)
 
 
-def model_of(block):
-    saved = random_model(0, encoder_layers=0, layers=2)[0].saved
-    weights = random_weights(Transformer(saved.config, block), 0)
-    return byhand.Model(replace(saved, weights=weights, block=block), "own")
+def model_of(block, engine=None, encoder_layers=0):
+    saved = random_model(0, encoder_layers=encoder_layers, layers=2)[0].saved
+    weights = random_weights(Transformer(saved.config, block), 0, "f4" if engine else "f8")
+    return byhand.Model(replace(saved, weights=weights, block=block), "own", engine)
+
+
+def test_an_engine_that_is_lent_again_refuses_what_the_last_call_left_on_it():
+    class FirstInput(Block):
+        def __call__(self, ops, x, context, cross):
+            ops.first = getattr(ops, "first", x)
+            return ops.add("sum", x, ops.first)
+
+    model = model_of(FirstInput, "fast")
+    model.logits([1, 2])
+    with pytest.raises(ByhandError, match="another pass"):
+        model.logits([3, 4])
+
+
+@pytest.mark.parametrize(("setting", "value"), [("window", 2), ("bias", np.eye(1, 4))])
+def test_cross_attention_has_no_distances(setting, value):
+    """They would be counted from the target's end, so a token's logits would depend on it."""
+
+    class Near(Block):
+        def __init__(self, name, config, cross):
+            super().__init__(name, config, cross)
+            if cross:
+                setattr(self.cross_attention.sublayer, setting, value)
+
+    model = model_of(Near, encoder_layers=1)
+    with pytest.raises(ByhandError, match="cross_attention has a window or a bias"):
+        model.logits([0, 2], [1, 2, 3, 4])
 
 
 def test_the_lens_reads_what_a_block_returns_and_not_its_last_step():

@@ -78,6 +78,7 @@ class EnginePool(Engines):
             weights = self.weights_for(kind)
             self.idle = [x for x in self.idle if name != "fast" or x.reads(weights)]
             engine = self.idle.pop() if name == "fast" and self.idle else kind(weights)
+        engine.begin_pass(named=False)  # so that it refuses any result of its last job
         # BLAS heeds the process's affinity by itself, but not a container's quota.
         with limit_blas(cores()) if core_quota() < math.inf else nullcontext():
             try:

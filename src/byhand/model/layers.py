@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from byhand.arrays import Parameter, Role
 from byhand.engines.ops import AttentionMask, Bias, Cache, Ops, Tensor
+from byhand.errors import ByhandError
 from byhand.model.config import Config
 from byhand.model.layer import Layer
 
@@ -105,12 +106,19 @@ class Attention(Layer):
             mask = replace(mask, window=self.window)
         if self.bias is not None:
             mask = replace(mask, bias=self.bias)
+        if context.encoded and not mask.is_simple:
+            raise ByhandError(
+                f"{self.name} has a window or a bias, but a target's token has no distance from a "
+                "source's. Give those to self-attention alone."
+            )
         heads = ops.attend(f"{self.name}.heads", queries, keys, values, self.heads, mask)
         return self.output(ops, heads)  # [tokens, width]
 
     def keys_and_values(
         self, ops: Ops, x: Tensor, context: AttentionContext
     ) -> tuple[Tensor, Tensor]:
+        """Those of x or, in cross-attention, of the encoder's output. A cache keeps them."""
+
         def project() -> tuple[Tensor, Tensor]:
             attended = context.encoded or x
             return self.keys(ops, attended, context.rope), self.values(ops, attended)
@@ -135,11 +143,12 @@ class FeedForward(Layer):
         self.output = Linear(f"{name}.output", hidden, width, bias, "projection")
 
     def __call__(self, ops: Ops, x: Tensor) -> Tensor:
-        hidden = (self.gate or self.hidden)(ops, x)  # [tokens, feed_forward]
-        hidden = ops.activate(f"{self.name}.activation", hidden, self.activation)
         if self.gate:
-            hidden = ops.multiply(f"{self.name}.gated", hidden, self.hidden(ops, x))
-        return self.output(ops, hidden)  # [tokens, width]
+            gate = ops.activate(f"{self.name}.activation", self.gate(ops, x), self.activation)
+            hidden = ops.multiply(f"{self.name}.gated", gate, self.hidden(ops, x))
+        else:
+            hidden = ops.activate(f"{self.name}.activation", self.hidden(ops, x), self.activation)
+        return self.output(ops, hidden)  # [tokens, feed_forward] → [tokens, width]
 
 
 class Identity(Layer):
