@@ -18,9 +18,9 @@ import peft
 import pytest
 import torch
 import transformers
-from blocks import BLOCKS
 from cases import dates, random_config, random_weights, story
 from numpy.testing import assert_allclose
+from own_blocks import BLOCKS
 from safetensors.numpy import save_file
 from studio_client import Client
 

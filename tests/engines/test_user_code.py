@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from blocks import BLOCKS, Ripple, Rippled, with_mask
 from cases import differentiate, random_batch, random_config, random_model, random_weights, read
 from numpy.testing import assert_allclose
+from own_blocks import BLOCKS, Ripple, Rippled, with_mask
 
 import byhand
 from byhand import ByhandError

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import tokenizers
 import torch
-from blocks import BLOCKS
 from cases import random_model
 from numpy.testing import assert_allclose
+from own_blocks import BLOCKS
 
 import byhand
 from byhand.data import vocabulary

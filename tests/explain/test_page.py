@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from blocks import BLOCKS
 from cases import random_model, value_of
+from own_blocks import BLOCKS
 from pages import CONTRAST, cell, check_links, settled
 from playwright.sync_api import expect
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from blocks import OneForAll
 from cases import random_model, random_weights
 from numpy.testing import assert_allclose, assert_array_equal
+from own_blocks import OneForAll
 
 import byhand
 from byhand import ByhandError

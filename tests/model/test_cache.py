@@ -2,10 +2,10 @@ import random
 
 import numpy as np
 import pytest
-from blocks import BLOCKS
 from cases import random_case, random_config, random_weights, read, seeds
 from hypothesis import given
 from numpy.testing import assert_allclose
+from own_blocks import BLOCKS
 
 from byhand.arrays import Tokens
 from byhand.engines.fast import Fast
