@@ -45,9 +45,10 @@ def pair_buffers(buffers: Buffers, rows: int, inner: int) -> Packing:
     passes = -(-inner // PAIRED_DEPTH)
     depth = padded(-(-inner // passes))
     # The panel has spare rows, in which `right_in_pairs` rounds what it will transpose.
-    panel = buffers.empty((depth // 2 + 2 * TILE_COLUMNS, TILE_COLUMNS))
-    block = buffers.empty((1, (padded(min(rows, HEIGHT)) + LANES) * (padded(depth // 2) + LANES)))
-    return Packing(depth, panel.view(np.uint32), block.view(np.uint32))
+    panel = (depth // 2 + 2 * TILE_COLUMNS) * TILE_COLUMNS  # words
+    block = (padded(min(rows, HEIGHT)) + LANES) * (padded(depth // 2) + LANES)
+    words = buffers.empty((1, panel + block)).view(np.uint32)
+    return Packing(depth, words[0, :panel].reshape(-1, TILE_COLUMNS), words[:, panel:])
 
 
 @kernel

@@ -87,7 +87,8 @@ class Kernel:
         self.versions: dict[tuple[np.dtype, ...], Version] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.version_for(arguments).checked(*arguments)
+        version = self.versions.get(()) or self.version_for(arguments)  # most have only the one
+        return version.checked(*arguments)
 
     def version_for(self, arguments: Sequence[Any]) -> Version:
         dtypes = tuple([arguments[index].dtype for index in self.varying]) if self.varying else ()
