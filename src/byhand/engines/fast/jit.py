@@ -142,7 +142,8 @@ def by_type(functions: Mapping[tuple[str, str], Callable[..., Any]]) -> Callable
 
 
 def _callable_from_kernels(target: Function, choose: Callable[..., Any]) -> Function:
-    extending.overload(target, jit_options=_OPTIONS, strict=False)(choose)
+    # Inlined, since passing arrays costs as much as the attention of a short sequence.
+    extending.overload(target, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(choose)
     return target
 
 
