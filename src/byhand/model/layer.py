@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 from byhand.arrays import Array, Parameter, Role
@@ -38,32 +38,35 @@ class Layer:
     def parameters(self) -> list[Parameter]:
         """Its own and those of its layers. Parameters of one name are one: they share weights."""
         found: dict[str, Parameter] = {}
-        for part in self._parts(set()):
+        for part in self._parts({}):
             if isinstance(part, Parameter) and found.setdefault(part.name, part) != part:
                 raise ByhandError(f"Two parameters of unlike shape or role are called {part.name}.")
         return list(found.values())
 
     def all_layers(self) -> list[Layer]:
         """This one, and every layer inside it."""
-        return [part for part in self._parts(set()) if isinstance(part, Layer)]
+        return [part for part in self._parts({}) if isinstance(part, Layer)]
 
-    def held(self) -> Iterator[object]:
+    def held(self) -> list[object]:
         """What is stored on this layer: directly, or in lists, tuples and dictionaries."""
         return _unpacked(vars(self).values())
 
-    def _parts(self, seen: set[int]) -> Iterator[Layer | Parameter]:
-        seen.add(id(self))
-        yield self
+    def _parts(self, found: dict[int, Layer | Parameter]) -> Iterable[Layer | Parameter]:
+        """Each once, though layers may share one, or refer back to their owner."""
+        found[id(self)] = self
         for part in self.held():
             if isinstance(part, Parameter):
-                yield part
-            elif isinstance(part, Layer) and id(part) not in seen:
-                yield from part._parts(seen)
+                found[id(part)] = part
+            elif isinstance(part, Layer) and id(part) not in found:
+                part._parts(found)
+        return found.values()
 
 
-def _unpacked(items: Iterable[object]) -> Iterator[object]:
+def _unpacked(items: Iterable[object]) -> list[object]:
+    found = []
     for item in items:
         if isinstance(item, (list, tuple, dict)):
-            yield from _unpacked(item.values() if isinstance(item, dict) else item)
+            found += _unpacked(item.values() if isinstance(item, dict) else item)
         else:
-            yield item
+            found.append(item)
+    return found

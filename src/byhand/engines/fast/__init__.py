@@ -65,7 +65,7 @@ class Fast(Plain, KernelTape):
 
     def orthogonalise(self, matrices: Array) -> Array:
         if self.bfloat16:
-            return updates.orthogonalise_in_bfloat16(matrices, self.buffers)
+            return updates.orthogonalise_in_bfloat16(matrices, self.buffers, self.packings)
         return plain.updates.orthogonalise(matrices)
 
     @cached_property

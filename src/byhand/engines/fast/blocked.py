@@ -11,12 +11,12 @@ uint32    Each word is a pair of neighbouring terms, rounded to bfloat16. Some p
           those twice as fast. The sums are float32, as in mixed-precision training on a GPU.
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from byhand.arrays import CACHE_LINE, Array
-from byhand.engines.fast.buffers import Buffers
+from byhand.arrays import CACHE_LINE, Array, aligned_zeros
 from byhand.engines.fast.jit import Matrix, Packed, Stored, by_type, helper, kernel
 from byhand.engines.fast.scratch import copy_block, padded, paste_block, scratch, transpose
 from byhand.engines.fast.simd import LANES, load, pair_up, prefetch, spread, store
@@ -35,20 +35,25 @@ class Packing(NamedTuple):
     block: Array  # room for the left factor, if it is packed
 
 
-def float_buffers(buffers: Buffers) -> Packing:
-    panel = buffers.empty((DEPTH, TILE_COLUMNS))
-    return Packing(DEPTH, panel, panel[:0])
+class Packings:
+    """One thread's room to pack factors in. Its products come one at a time, so they share it."""
 
+    def __init__(self) -> None:
+        panel = aligned_zeros(DEPTH * TILE_COLUMNS, np.float32).reshape(DEPTH, TILE_COLUMNS)
+        self.in_float32 = Packing(DEPTH, panel, panel[:0])
 
-def pair_buffers(buffers: Buffers, rows: int, inner: int) -> Packing:
-    """The passes are equally deep, since a short last one would be slow."""
-    passes = -(-inner // PAIRED_DEPTH)
-    depth = padded(-(-inner // passes))
-    # The panel has spare rows, in which `right_in_pairs` rounds what it will transpose.
-    panel = (depth // 2 + 2 * TILE_COLUMNS) * TILE_COLUMNS  # words
-    block = (padded(min(rows, HEIGHT)) + LANES) * (padded(depth // 2) + LANES)
-    words = buffers.empty((1, panel + block)).view(np.uint32)
-    return Packing(depth, words[0, :panel].reshape(-1, TILE_COLUMNS), words[:, panel:])
+    @cached_property
+    def room(self) -> Packing:
+        depth = padded(PAIRED_DEPTH)
+        # The panel has spare rows, in which `right_in_pairs` rounds what it will transpose.
+        panel = aligned_zeros((depth // 2 + 2 * TILE_COLUMNS) * TILE_COLUMNS, np.uint32)
+        block = aligned_zeros((padded(HEIGHT) + LANES) * (padded(depth // 2) + LANES), np.uint32)
+        return Packing(depth, panel.reshape(-1, TILE_COLUMNS), block[None])
+
+    def in_pairs(self, inner: int) -> Packing:
+        """The passes are equally deep, since a short last one would be slow."""
+        passes = -(-inner // PAIRED_DEPTH)
+        return Packing(padded(-(-inner // passes)), self.room.panel, self.room.block)
 
 
 @kernel

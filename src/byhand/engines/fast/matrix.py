@@ -91,8 +91,7 @@ class Float32Matrix(WeightMatrix):
         forward_only = not (tape.learning or add)
         is_large = forward_only and tape.large and self.stored.size >= WORTH_SHARING
         if tape.bfloat16 and x.size and self.suits_bfloat16(tape, x):
-            packing = blocked.pair_buffers(tape.buffers, *x.shape)
-            self.multiply_blocked(tape, x, output, add, packing)
+            self.multiply_blocked(tape, x, output, add, tape.packings.in_pairs(x.shape[1]))
         elif is_large and 0 < len(x) <= SHARED_ROWS:
             self.multiply_shared(tape, x, output)
         elif forward_only and len(x) <= self.few_rows:
@@ -131,7 +130,7 @@ class Float32Matrix(WeightMatrix):
 
     def multiply_many(self, tape: SharingTape, x: Array, output: Array, add: bool) -> None:
         if _beats_blas(x, output, tape.learning):
-            self.multiply_blocked(tape, x, output, add, blocked.float_buffers(tape.buffers))
+            self.multiply_blocked(tape, x, output, add, tape.packings.in_float32)
             return
         product = tape.buffers.empty(output.shape) if add else output
         tape.run(np.matmul, x, self.array, product)

@@ -9,6 +9,7 @@ from typing import Any
 
 from byhand.arrays import Array, Weights
 from byhand.engines.engine import FITS_IN_CACHE
+from byhand.engines.fast.blocked import Packings
 from byhand.engines.fast.chain import Chain
 from byhand.engines.fast.jit import Kernel
 from byhand.engines.fast.replay import Call, ReplayingTape
@@ -26,6 +27,10 @@ class SharingTape(ReplayingTape):
         # Whether the latest product went to the workers. If it went to BLAS, that has threads of
         # its own, and the two would compete.
         self.sharing = False
+
+    @cached_property
+    def packings(self) -> Packings:
+        return Packings()
 
     @cached_property
     def workers(self) -> Workers:

@@ -70,12 +70,14 @@ def add_and_measure(total: Row, part: Row) -> float:
     return float(squares)
 
 
-def orthogonalise_in_bfloat16(matrices: Array, buffers: Buffers) -> Array:
+def orthogonalise_in_bfloat16(
+    matrices: Array, buffers: Buffers, packings: blocked.Packings
+) -> Array:
     rows, columns = matrices.shape[1:]
     side, longest = min(rows, columns), max(rows, columns)
     gram, factor = buffers.empty((2, side, side))
     spare = buffers.empty((rows, columns))
-    packing = blocked.pair_buffers(buffers, longest, longest)
+    packing = packings.in_pairs(longest)
     multiply = version_for(blocked.multiply, (gram, gram, gram, *[False] * 4, *packing)).address
     for matrix in matrices:
         newton_schulz(matrix, spare, gram, factor, multiply, *packing)

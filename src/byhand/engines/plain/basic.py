@@ -112,6 +112,8 @@ class Broadcasting(Op):
 
     def summed(self, *grads: Array) -> tuple[Array, ...]:
         """Each input's gradient, summed over the axes along which that input was repeated."""
+        if self.shapes[0] == self.shapes[1]:
+            return grads
         found = []
         for grad, shape in zip(grads, self.shapes, strict=True):
             for axis in range(-grad.ndim, 0):
