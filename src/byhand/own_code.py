@@ -7,10 +7,15 @@ replayed, or compiled. Nothing is known of other code: it runs op by op, every t
 from collections.abc import Iterator
 from functools import lru_cache
 
+from byhand.arrays import Array, Parameter, Tokens, Weights
+from byhand.engines.ops import Tensor
+from byhand.engines.plain import Plain
 from byhand.engines.tape import Tape
+from byhand.errors import ByhandError, users_line
+from byhand.model import lora
 from byhand.model.layer import Layer
 from byhand.model.layers import Attention, FeedForward
-from byhand.model.transformer import Block, ParallelBlock, Stack
+from byhand.model.transformer import Block, ParallelBlock, Stack, Transformer
 
 
 class OwnCode:
@@ -25,6 +30,31 @@ def has_stock_blocks(stack: Stack) -> bool:
     blocks = getattr(stack, "blocks", [None])  # an exercise may have none
     stock = all(type(block) in (Block, ParallelBlock) for block in blocks)
     return stock and OwnCode(stack).allows_replay
+
+
+def check_mergeable(model: Transformer, weights: Weights) -> None:
+    """Merging turns W into W + A B, also for the user's code that reads W without its adapter."""
+    if OwnCode(model).allows_replay:
+        return
+    ops, tokens = _AdaptersAlone(weights), Tokens.pack([[0]])
+    model.decoder(ops, tokens, model.encode(ops, tokens))
+
+
+class _AdaptersAlone(Plain):
+    """Its `Linear` layers never touch their frozen matrices, so only other code does."""
+
+    def lora(
+        self, name: str, x: Tensor, weight: Parameter, bias: Parameter | None, *adapter: Parameter
+    ) -> Tensor:
+        return self.linear(name, self.linear(name, x, adapter[0]), adapter[1])
+
+    def parameter(self, parameter: Parameter) -> Array:
+        if f"{parameter.name.removesuffix('.weight')}.{lora.A}" in self.arrays:
+            raise ByhandError(
+                f"{users_line()}: this reads {parameter.name} without its adapter, so merging the "
+                "two would change the model. Keep it as an adapter, or tune it with --lora 0."
+            )
+        return super().parameter(parameter)
 
 
 def _own_code_in(layer: Layer) -> Iterator[bool]:

@@ -292,6 +292,20 @@ def test_an_op_cannot_take_the_name_of_one_of_ours():
         type("Leaky", (Op,), {}, kind="relu")
 
 
+def test_an_adapter_is_not_merged_into_a_matrix_that_a_block_reads_by_itself():
+    class Reusing(Block):
+        def __call__(self, ops, x, context, cross):
+            again = ops.linear("again", x, self.attention.sublayer.values.weight)
+            return super().__call__(ops, again, context, cross)
+
+    stock = byhand.create(["abc"], width=8, heads=2).saved
+    config = replace(stock.config, lora_rank=2)
+    weights = random_weights(Transformer(config, Reusing), 0, np.float32)
+    model = byhand.Model(replace(stock, config=config, weights=weights, block=Reusing), "tuned")
+    with pytest.raises(ByhandError, match=r"line \d+: .*values.weight without its adapter"):
+        model.save("merged")
+
+
 def test_lora_reaches_layers_in_tuples_and_dictionaries():
     model = Transformer(replace(CONFIG, lora_rank=2), BLOCKS["in containers"])
     trainable = {x.name for x in model.parameters() if x.trainable and "0.feed" in x.name}

@@ -22,6 +22,7 @@ from byhand.errors import ByhandError
 from byhand.model import lora
 from byhand.model.config import Config
 from byhand.model.transformer import Block, Transformer
+from byhand.own_code import check_mergeable
 from byhand.store import atomic, tensors
 from byhand.store.base import Base, digest
 from byhand.store.description import Description
@@ -76,6 +77,8 @@ class SavedModel:
 
     def converted(self, keep: Keep) -> "SavedModel":
         """Merged, with its weights in the format that `keep` makes."""
+        if self.config.lora_rank:
+            check_mergeable(Transformer(self.config, self.block), self.weights)
         config, weights = replace(self.config, lora_rank=0), keep(lora.merging(self.weights))
         weights.step = self.weights.step
         return replace(self, config=config, weights=weights, base=None)
