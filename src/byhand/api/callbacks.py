@@ -70,26 +70,15 @@ class Callback:
         pass
 
 
-class OnValidation(Callback):
-    def __init__(self, function: Callable[[RunState], object]) -> None:
-        self.function = function
-
-    def on_validation(self, state: RunState) -> None:
-        self.function(state)
+Watcher: TypeAlias = Callback | Callable[[RunState], object]
+Callbacks: TypeAlias = Iterable[Watcher]
 
 
-Callbacks: TypeAlias = Iterable[Callback | Callable[[RunState], object]]
-
-
-def as_callbacks(callbacks: Callbacks) -> list[Callback]:
+def as_callbacks(callbacks: Callbacks) -> list[Watcher]:
     """From any number of callbacks and functions, or from one alone."""
-    found = []
-    for given in callbacks if isinstance(callbacks, Iterable) else [callbacks]:
-        if isinstance(given, Callback):
-            found.append(given)
-        elif callable(given) and not isinstance(given, type):
-            found.append(OnValidation(given))
-        else:
+    found = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    for given in found:
+        if isinstance(given, type) or not (isinstance(given, Callback) or callable(given)):
             raise ByhandError(
                 f"A callback is a function, or an instance of Callback, not {given!r:.60}."
             )
@@ -106,19 +95,20 @@ class CallbackRunner(Observer):
 
     def stepped(self, loop: Loop) -> None:
         for callback in self.callbacks:
-            self.call(callback.on_step, loop)
+            if isinstance(callback, Callback):
+                self.call(callback.on_step, loop)
 
     def validated(self, loop: Loop) -> None:
         self.write_logged(loop)
         for callback in self.callbacks:
-            self.call(callback.on_validation, loop)
+            self.call(callback.on_validation if isinstance(callback, Callback) else callback, loop)
             self.write_logged(loop)  # the next callback sees it
 
     def write_logged(self, loop: Loop) -> None:
         loop.history[-1].update(self.logged)
         self.logged.clear()
 
-    def call(self, method: Callable[[RunState], None], loop: Loop) -> None:
+    def call(self, method: Callable[[RunState], object], loop: Loop) -> None:
         if self.error:
             return
         try:

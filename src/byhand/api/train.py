@@ -2,26 +2,19 @@
 
 import signal
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from byhand.api.blocks import BlockOrFile, checked_block
+from byhand.api.blocks import BlockOrFile
 from byhand.api.callbacks import CallbackRunner, Callbacks
+from byhand.api.launch import Launch
 from byhand.api.model import Model, PathLike
-from byhand.api.opening import open_model
-from byhand.data.tasks.examples import runs_code, task_source
-from byhand.engines.loading import chosen_engine
+from byhand.data.tasks.examples import runs_code
 from byhand.errors import system_errors_named
-from byhand.runtime.process_group import is_main_process, world_size
-from byhand.store.folder import block_file, block_flag
+from byhand.runtime.process_group import world_size
+from byhand.store.folder import block_flag
 from byhand.training.clock import Clock
-from byhand.training.launch import Launch
 from byhand.training.loop import Observer
-from byhand.training.options import gather, inputs_of
 from byhand.ui import reports
-from byhand.ui.observers import observer_for_this_place
 from byhand.ui.text import shell_command
 
 
@@ -56,7 +49,7 @@ def train(
     `callbacks` are functions to call after each validation, or instances of `Callback`.
     """
     clock = Clock(began or time.monotonic())
-    launch = launch_of(data, config, settings, progress, block, out, resume, overwrite)
+    launch = Launch(data, config, settings, progress, block, out, resume, overwrite)
     runner = CallbackRunner(callbacks)
     run, stopped_by = launch.train(clock, runner)
     if runner.error:
@@ -87,34 +80,4 @@ def dry_run(
     **settings: Any,
 ) -> reports.Plan:
     """What `train` would read and choose, as `byhand train --dry-run --json` prints it."""
-    return reports.plan(launch_of(data, config, settings, progress, block).prepare())
-
-
-def launch_of(
-    data: Iterable[object],
-    config: PathLike | None,
-    settings: Mapping[str, object],
-    progress: bool | Observer,
-    block: BlockOrFile | None,
-    out: PathLike | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-) -> Launch:
-    task, source = task_source(settings.get("task"))
-    config_file = Path(config).expanduser() if config else None
-    options = gather(data, config_file, {**settings, "task": task})
-    if chosen_engine(options.engine, options.device) == "torch":
-        options = replace(options, engine="torch")
-    observer = progress if isinstance(progress, Observer) else observer_for_this_place(progress)
-    own = checked_block(block)
-    return Launch(
-        options=options,
-        observer=observer if is_main_process() else Observer(),
-        open_base=lambda name: open_model(name, own),
-        inputs=[path for path in (*inputs_of(options), config_file, block_file(own)) if path],
-        out=None if out is None else Path(out).expanduser(),
-        resume=resume,
-        overwrite=overwrite,
-        block=own,
-        source=source,
-    )
+    return reports.plan(Launch(data, config, settings, progress, block).prepare())

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from byhand.arrays import Array, Keep, Weights
@@ -28,6 +29,7 @@ from byhand.store.base import Base, digest
 from byhand.store.description import Description
 from byhand.store.generation import GenerationDefaults
 from byhand.store.record import RunRecord
+from byhand.store.snapshots import Snapshot
 
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
 TOKENIZER, SOURCE_TOKENIZER = "tokenizer.json", "source_tokenizer.json"
@@ -50,7 +52,7 @@ class SavedModel:
     source_tokenizer: Tokenizer | None = None  # if a translator's two sides have their own
     training: RunRecord | None = None
     metrics: list[MetricsRow] = field(default_factory=list)
-    snapshots: list[Json] = field(default_factory=list)  # each a `Snapshot`, for the report
+    snapshots: list[Snapshot] = field(default_factory=list)  # for the report
     task: Task | None = None  # how prompts and answers are spelt, if it was trained on a task
     generation: GenerationDefaults = field(default_factory=GenerationDefaults)
     block: type[Block] = Block
@@ -284,8 +286,8 @@ def _load(folder: Path, block: type[Block], open_base: Opener, keep: Keep) -> Sa
         tokenizer,
         source,
         training=description.training,
-        metrics=_parse(folder, METRICS, partial(_rows, "step"), optional=True),
-        snapshots=_parse(folder, SNAPSHOTS, partial(_rows, "number"), optional=True),
+        metrics=_parse(folder, METRICS, _metrics, optional=True),
+        snapshots=_parse(folder, SNAPSHOTS, _snapshots, optional=True),
         task=description.task,
         generation=description.generation,
         block=block,
@@ -354,12 +356,16 @@ def _widened(weights: Weights) -> Weights:
     return weights.copy(np.float32) if any(x.itemsize < 4 for x in weights.values()) else weights
 
 
-def _jsonl(rows: list[Json]) -> bytes:
+def _jsonl(rows: Sequence[Mapping[str, object]]) -> bytes:
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
-def _rows(counter: str, content: bytes) -> list[Json]:
+def _metrics(content: bytes) -> list[MetricsRow]:
     rows = [dict(json.loads(line)) for line in content.splitlines()]
-    if not all(type(row[counter]) is int for row in rows):
-        raise ValueError(f"a {counter} is not a whole number")
+    if not all(type(row["step"]) is int for row in rows):
+        raise ValueError("a step is not a whole number")
     return rows
+
+
+def _snapshots(content: bytes) -> list[Snapshot]:
+    return [msgspec.convert(json.loads(line), Snapshot) for line in content.splitlines()]

@@ -16,7 +16,7 @@ from byhand.options import TrainOptions
 from byhand.run_config import RunConfig
 from byhand.runtime.hardware import cores
 from byhand.runtime.process_group import world_size
-from byhand.settings import flag, given, overridden
+from byhand.settings import flag, given, overridden, refuse_given
 from byhand.store.folder import SavedModel
 from byhand.store.record import DataSummary, RunRecord
 from byhand.training import autoconfig, checks, starting
@@ -26,6 +26,7 @@ from byhand.training.run import (
     as_list,
     model_file_in,
     moved,
+    only,
     read_data,
     reopened_dataset,
 )
@@ -37,45 +38,14 @@ WATCH_OPTIONS = ("patience", "tensorboard")
 MAY_CHANGE = ("data", "encoding", *DATA_OPTIONS, *ENGINE_OPTIONS, *WATCH_OPTIONS)
 
 
-def build_run(
-    options: TrainOptions,
-    model: SavedModel | None,
-    notify: Notify,
-    *,
-    block: type[Block] = Block,
-    source: TaskSource | None = None,
-    resumed_from: Path | None = None,
-) -> Run:
-    """`model` is the one to fine-tune, or the one to go on with if it is `resumed_from` a folder.
-
-    `source` is a task that was given in Python.
-    """
-    remedy = f"To train this model another way, use --from {resumed_from} with a new --out."
-    if model and resumed_from:
-        if not (record := model.training):
-            raise ByhandError(f"{resumed_from} has no record of a run. {remedy}")
-        _check_same_run(options, model, record, remedy)
-        dataset = reopened_dataset(model, options, source, notify, remedy)
-        _go_on(record, options)
-        if isinstance(dataset, SizedDataset):
-            dataset.encode(model.tokenizer, record.config.seed)
-    else:
-        model, dataset, record = _planned(options, model, block, source, notify)
-    record.options = record.options.with_paths(_absolute, DATA_OPTIONS)
-    run = Run(replace(model, training=record), dataset)
-    if resumed_from:
-        _seek(run, remedy)
-    return run
-
-
-def _planned(
+def new_run(
     options: TrainOptions,
     base: SavedModel | None,
     block: type[Block],
     source: TaskSource | None,
     notify: Notify,
-) -> tuple[SavedModel, Dataset, RunRecord]:
-    """The model that a new run starts with, its data, and its settings."""
+) -> Run:
+    """`base` is the model to fine-tune, and `source` a task that was given in Python."""
     file, seed = model_file_in(options), options.seed or 0
     checks.check_start(options, base, file)
     if file:
@@ -119,9 +89,9 @@ def _planned(
             )
     checks.check_parts(options, model.config)
     data = DataSummary(dataset.digest, dataset.size, dataset.labels, columns=list(dataset.columns))
-    record = RunRecord(options, config, repeat, data)
+    record = RunRecord(options.with_paths(_absolute, DATA_OPTIONS), config, repeat, data)
     record.progress.steps_fixed = options.time is None
-    return model, dataset, record
+    return Run(replace(model, training=record), dataset)
 
 
 def _examples_of(model: SavedModel, name: str) -> ExamplesDataset:
@@ -138,7 +108,9 @@ def _examples_of(model: SavedModel, name: str) -> ExamplesDataset:
 
 def _pairs_for(model: SavedModel, options: TrainOptions, notify: Notify) -> TextDataset:
     """The data of a translator with two vocabularies, or of an encoder alone."""
-    checks.check_pairs_run(options, model)
+    reason = "to this model, which trains on whole pairs for a number of steps"
+    refuse_given(options, checks.NOT_FOR_LISTS, reason)
+    checks.check_unchanged(options, model)
     try:
         pairs = read_data(options, model, None, notify)
     except ByhandError as error:
@@ -149,6 +121,30 @@ def _pairs_for(model: SavedModel, options: TrainOptions, notify: Notify) -> Text
             f"{LARGEST_LIST // 10**6} MB of pairs. Give a part of the data."
         )
     return pairs
+
+
+def resumed_run(
+    asked: TrainOptions, model: SavedModel, folder: Path, source: TaskSource | None, notify: Notify
+) -> Run:
+    """The run that stopped in a folder, with what it may change and was asked to."""
+    remedy = f"To train this model another way, use --from {folder} with a new --out."
+    if not (record := model.training):
+        raise ByhandError(f"{folder} has no record of a run. {remedy}")
+    _check_same_run(asked, model, record, remedy)
+    dataset = reopened_dataset(model, asked, source, notify, remedy)
+    if isinstance(dataset, SizedDataset):
+        dataset.encode(model.tokenizer, record.config.seed)
+    options = moved(record.options, asked).with_paths(_absolute, DATA_OPTIONS)
+    record.options = overridden(options, replace(only(asked, WATCH_OPTIONS), data=options.data))
+    record.config = _on_engine(record.config, asked)
+
+    run, progress = Run(model, dataset), record.progress
+    validated = model.metrics[-1]["step"] if model.metrics else 0
+    fits = len(progress.cursor) == len(run.batches.cursor) and max(progress.cursor) < 2**48
+    if not (fits and 0 <= validated <= progress.step):
+        raise ByhandError(f"The record of where the run stopped is damaged. {remedy}")
+    run.batches.cursor = progress.cursor
+    return run
 
 
 def _check_same_run(asked: TrainOptions, model: SavedModel, record: RunRecord, remedy: str) -> None:
@@ -164,17 +160,9 @@ def _check_same_run(asked: TrainOptions, model: SavedModel, record: RunRecord, r
             raise ByhandError(f"The run had {had}. {remedy}")
 
 
-def _go_on(record: RunRecord, asked: TrainOptions) -> None:
-    """Enter in a stopped run's record what it may change, and was asked to."""
-    watching = TrainOptions(**{name: getattr(asked, name) for name in WATCH_OPTIONS})
-    options = moved(record.options, asked)
-    record.options = overridden(options, replace(watching, data=options.data))
-    record.config = _on_engine(record.config, asked)
-
-
 def _on_engine(config: RunConfig, asked: TrainOptions) -> RunConfig:
     """The settings for another engine or device, without what only the first one could do."""
-    new = overridden(config, TrainOptions(**{x: getattr(asked, x) for x in ENGINE_OPTIONS}))
+    new = overridden(config, only(asked, ENGINE_OPTIONS))
     if (sharing := world_size(on_this_machine=True)) > 1 and not asked.threads:
         new = replace(new, threads=min(config.threads, max(1, cores() // sharing)))
     if new.engine != "torch":
@@ -182,16 +170,6 @@ def _on_engine(config: RunConfig, asked: TrainOptions) -> RunConfig:
     if (new.engine, new.device) != (config.engine, config.device):
         new = replace(new, precision=asked.precision or "float32", compile=bool(asked.compile))
     return new
-
-
-def _seek(run: Run, remedy: str) -> None:
-    """Go to the place in the data where the run stopped."""
-    progress, history = run.record.progress, run.saved.metrics
-    validated = history[-1]["step"] if history else 0
-    fits = len(progress.cursor) == len(run.batches.cursor) and max(progress.cursor) < 2**48
-    if not (fits and 0 <= validated <= progress.step):
-        raise ByhandError(f"The record of where the run stopped is damaged. {remedy}")
-    run.batches.cursor = progress.cursor
 
 
 def _absolute(name: str) -> str:

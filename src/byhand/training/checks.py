@@ -47,12 +47,6 @@ def check_start(options: TrainOptions, base: SavedModel | None, file: ModelFile 
         )
 
 
-def check_pairs_run(options: TrainOptions, base: SavedModel) -> None:
-    reason = "to this model, which trains on whole pairs for a number of steps"
-    refuse_given(options, NOT_FOR_LISTS, reason)
-    check_unchanged(options, base)
-
-
 def check_parts(options: TrainOptions, model: Config) -> None:
     """Refuse flags for a part that the model leaves out."""
     if model.positions == "none":

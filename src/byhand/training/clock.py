@@ -46,7 +46,7 @@ class Clock:
         self.current, self.best_share = Interval(), 1.0
 
     def spent(self, skipping: float = 0.0) -> float:
-        """Seconds of working time so far."""
+        """Seconds of working time so far, `skipping` so many of those since the last reading."""
         wall, cpu = time.monotonic(), time.process_time()
         passed, computed = wall - self.wall, cpu - self.cpu
         paused = passed - computed > PAUSE + 3 * self.last_step  # a GPU's step is a wait too
@@ -57,10 +57,6 @@ class Clock:
         self.running += counted
         self.wall, self.cpu, self.compiled = wall, cpu, compiling.seconds
         return self.running - self.crowded_out
-
-    def skip(self, seconds: float) -> None:
-        """Leave so much of the time since the last reading out of the budget."""
-        self.spent(skipping=seconds)
 
     def add(self, seconds: float) -> None:
         """Count the working time of a run before it was resumed."""

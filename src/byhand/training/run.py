@@ -1,5 +1,6 @@
 """A run is a model, its data and a record of its settings. `building.py` puts them together."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -141,5 +142,9 @@ def data_paths(options: TrainOptions) -> list[str]:
 
 def moved(options: TrainOptions, named: TrainOptions) -> TrainOptions:
     """The options, with the data where `named` says that it now is."""
-    places = {name: getattr(named, name) for name in ("encoding", *DATA_OPTIONS)}
-    return overridden(options, TrainOptions(data=named.data or options.data, **places))
+    places = only(named, ("encoding", *DATA_OPTIONS))
+    return overridden(options, replace(places, data=named.data or options.data))
+
+
+def only(options: TrainOptions, names: Iterable[str]) -> TrainOptions:
+    return TrainOptions(**{name: getattr(options, name) for name in names})

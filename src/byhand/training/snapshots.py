@@ -1,7 +1,6 @@
 """Pictures of a model as it trains, on one fixed probe. Their number and size are bounded."""
 
 from collections.abc import Callable
-from typing import TypedDict
 
 import numpy as np
 
@@ -12,21 +11,13 @@ from byhand.engines.tape import Op
 from byhand.explain.render import pictures
 from byhand.explain.trace.passes import visible
 from byhand.model.transformer import Transformer
+from byhand.store.snapshots import Snapshot
 from byhand.training.run import Run
 
 MAX_SNAPSHOTS = 32
 PROBE_TOKENS = 12
 MAPS = 8  # attention layers, and heads of each
 MAPPED_TOKENS = 128
-
-
-class Snapshot(TypedDict):
-    number: int  # of its validation
-    step: int
-    samples: list[str]
-    next: list[pictures.Prediction]
-    attention: list[pictures.AttentionLayer]
-    embeddings: pictures.EmbeddingMap
 
 
 class ProbeEngine(Plain):
@@ -60,7 +51,7 @@ def take_snapshot(run: Run, weights: Weights, samples: Callable[[int], list[str]
     stride = 1 << (number // (MAX_SNAPSHOTS - 1)).bit_length()
     if number % stride == 0 or run.record.progress.finished:
         kept = [x for x in saved.snapshots if x["number"] % stride == 0]
-        saved.snapshots = [*kept, dict(_snapshot(run, number, weights.in_numpy(), samples))]
+        saved.snapshots = [*kept, _snapshot(run, number, weights.in_numpy(), samples)]
 
 
 def _snapshot(

@@ -44,7 +44,7 @@ class TensorBoard(Observer):
         began = time.monotonic()
         from tensorboardX.event_file_writer import EventsWriter
 
-        loop.clock.skip(time.monotonic() - began)  # it imports PyTorch, if that is installed
+        loop.clock.spent(skipping=time.monotonic() - began)  # it may import PyTorch
         folder.mkdir(exist_ok=True)
         self.writer = EventsWriter(str(folder / "events"), f".{step:012}{SUFFIX}")
         self.losses: list[float] = []

@@ -6,6 +6,7 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from typing import Literal, TypeAlias, get_args
 
+from byhand.options import TrainOptions
 from byhand.store.folder import Json, MetricsRow
 from byhand.ui.progress import SCORES
 from byhand.ui.reports import columns
@@ -19,9 +20,9 @@ UNEQUAL = 0.1  # of the time
 @dataclass
 class Variant:
     folder: str  # with which its runs' folders begin
-    asked: Json  # by which a resumed comparison knows that it has not changed
-    options: Json = field(default_factory=dict)  # that repeat it, with every choice explicit
-    resolved: Json = field(default_factory=dict)  # its architecture and hyperparameters
+    asked: dict[str, object]  # by which a resumed comparison knows that it has not changed
+    options: TrainOptions = field(default_factory=TrainOptions)  # that repeat it exactly
+    resolved: dict[str, object] = field(default_factory=dict)  # architecture and hyperparameters
     parameters: int = 0
     unknown: int = 0  # words or characters of the validation set that its vocabulary lacks
     steps_in_equal_time: int = 0  # once that is known
@@ -130,7 +131,7 @@ class Comparison:
             "equal_time": {name: asdict(x) for name, x in self.equal_time.items()},
             "failures": self.failures,
             "mistimed": self.mistimed,
-            **asdict(self),
+            **asdict(self, dict_factory=without_none),
         }
 
     def tables(self) -> dict[str, list[list[str]]]:
@@ -204,6 +205,11 @@ class Comparison:
             body = line("th", head) + "".join(line("td", row) for row in rows)
             tables.append(f"<h4>{title}</h4><table>{body}</table>")
         return "".join(tables) + f"<p>{'<br>'.join(map(html.escape, self.notes()))}</p>"
+
+
+def without_none(fields: list[tuple[str, object]]) -> Json:
+    """For `asdict`: options that were not given are left out."""
+    return {name: value for name, value in fields if value is not None}
 
 
 def margin_of(sample: list[float]) -> float:

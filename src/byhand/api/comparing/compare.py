@@ -20,8 +20,9 @@ from byhand.api.blocks import BlockOrFile
 from byhand.api.callbacks import Callbacks, as_callbacks
 from byhand.api.comparing.variants import VariantSpec, folder_for, pinned_by, resolved_by
 from byhand.api.comparing.watching import Pilot, StepsKnown, Stopwatch, seconds_of_steps
+from byhand.api.launch import Launch
 from byhand.api.model import PathLike
-from byhand.api.train import launch_of, train
+from byhand.api.train import train
 from byhand.data.files import is_stream
 from byhand.data.tasks.examples import TaskSource
 from byhand.errors import ByhandError, system_errors_named
@@ -30,12 +31,10 @@ from byhand.runtime.process_group import world_size
 from byhand.settings import given, parse
 from byhand.store import atomic
 from byhand.store import folder as store
-from byhand.store.folder import Json
 from byhand.store.guard import Guard
-from byhand.training.launch import Launch
 from byhand.training.loop import Loop
 from byhand.training.run import Run, data_paths
-from byhand.ui.comparison import Budget, Comparison, Trial, Variant
+from byhand.ui.comparison import Budget, Comparison, Trial, Variant, without_none
 from byhand.ui.text import duration, note
 
 FILE = "comparison.json"
@@ -47,9 +46,9 @@ SAME_SPEED = 0.03  # a smaller difference is noise, and one run then serves for 
 class State:
     """What comparison.json holds."""
 
-    shared: Json  # the settings that were asked for
+    shared: TrainOptions  # the settings that were asked for
     comparison: Comparison = field(default_factory=Comparison)
-    pinned: Json = field(default_factory=dict)
+    pinned: TrainOptions = field(default_factory=TrainOptions)
     digests: dict[int, str] = field(default_factory=dict)  # of the data; a task's go by the seed
     stopped: dict[str, str] = field(default_factory=dict)  # runs to resume: folders and variants
     timed_against: str = ""  # the first variant that could be trained
@@ -78,7 +77,7 @@ def compare(
     if not (isinstance(variants, Mapping) and variants):
         raise ByhandError('Give variants, such as {"baseline": {}, "gated": {"gated": True}}.')
     specs = {name: VariantSpec.of(name, variant, block) for name, variant in variants.items()}
-    launch = launch_of(data, config, settings, False, None, out, resume, overwrite)
+    launch = Launch(data, config, settings, False, None, out, resume, overwrite)
     shared, folder = launch.options, launch.out
     _check(launch)
     callbacks = as_callbacks(callbacks)
@@ -90,9 +89,9 @@ def compare(
         raise ByhandError(f"{folder} holds no comparison to resume. Start it without --resume.")
     guard = Guard([*launch.inputs, *(path for spec in specs.values() for path in spec.inputs)])
     with guard.model_folder(folder, overwrite, resume) if folder else nullcontext() as cleared:
-        state = _state(folder, given(shared), resume)
+        state = _state(folder, shared, resume)
         state.comparison.seeds = numbers
-        runner = Runner(state, specs, shared, launch.source, callbacks, cleared, guard, progress)
+        runner = Runner(state, specs, launch.source, callbacks, cleared, guard, progress)
         try:
             runner.plan(block)
             runner.run_all()
@@ -107,7 +106,6 @@ class Runner:
         self,
         state: State,
         specs: dict[str, VariantSpec],
-        shared: TrainOptions,
         task: TaskSource | None,
         callbacks: Callbacks,
         out: atomic.Cleared | None,
@@ -116,7 +114,7 @@ class Runner:
     ) -> None:
         """`task` is one that was given in Python."""
         self.state, self.found, self.specs = state, state.comparison, specs
-        self.shared, self.task, self.callbacks = shared, task, callbacks
+        self.shared, self.task, self.callbacks = state.shared, task, callbacks
         self.out, self.guard, self.progress = out, guard, progress
         self.said: set[str] = set()
 
@@ -159,7 +157,7 @@ class Runner:
         if run.dataset.copies and self.shared.induction is None and self.start_differently():
             self.say("Not every variant can start with an induction circuit, so none does.")
             run = self.prepared(replace(self.shared, induction=False), block)
-            state.pinned = pinned_by(run) | {"induction": False}
+            state.pinned = replace(pinned_by(run), induction=False)
 
     def start_differently(self) -> bool:
         """Whether some variants would get an induction circuit unasked, and others would not."""
@@ -181,14 +179,14 @@ class Runner:
             variant.error = _described(error)
             self.say(f"{name} cannot be trained: {variant.error}")
             return variant
-        variant.options, variant.resolved = given(run.record.repeat), resolved_by(run)
+        variant.options, variant.resolved = run.record.repeat, resolved_by(run)
         variant.parameters, variant.unknown = run.saved.weights.size, run.validation.unknown.total()
         return variant
 
     def prepared(self, options: TrainOptions, block: BlockOrFile | None) -> Run:
         seed = next(iter(self.state.digests), self.found.seeds[0])
         settings = self.settings(options, seed)
-        run = launch_of([], None, settings, Stopwatch(self.say, self.check), block).prepare()
+        run = Launch([], None, settings, Stopwatch(self.say, self.check), block).prepare()
         self.check(run)
         return run
 
@@ -259,7 +257,7 @@ class Runner:
 
     def train(self, trial: Trial, steps: int) -> None:
         variant = self.found.variants[trial.variant]
-        options = _lasting(parse(TrainOptions, variant.options), steps)
+        options = _lasting(variant.options, steps)
         arguments = self.settings(options, trial.seed)
         if self.out:
             trial.folder = f"{variant.folder}-seed{trial.seed}"
@@ -296,7 +294,8 @@ class Runner:
 
     def save(self) -> None:
         if self.out:
-            atomic.write_all(self.out, {FILE: store.json_bytes(asdict(self.state))}, ())
+            document = asdict(self.state, dict_factory=without_none)
+            atomic.write_all(self.out, {FILE: store.json_bytes(document)}, ())
 
 
 def _check(launch: Launch) -> None:
@@ -321,7 +320,7 @@ def _seeds(seeds: int | Iterable[int], first: int | None) -> list[int]:
     return numbers
 
 
-def _state(out: Path | None, shared: Json, resume: bool) -> State:
+def _state(out: Path | None, shared: TrainOptions, resume: bool) -> State:
     if not (out and (out / FILE).exists()):
         return State(shared)
     try:
@@ -332,12 +331,12 @@ def _state(out: Path | None, shared: Json, resume: bool) -> State:
         ) from error
     if not resume:
         return State(shared)
-    if changed := [x for x in shared | state.shared if shared.get(x) != state.shared.get(x)]:
-        had = state.shared.get(changed[0])
-        raise ByhandError(
-            f"The comparison began with {changed[0]} = {had}. Repeat its command with --resume, "
-            "or start again with --overwrite."
-        )
+    for name, had in asdict(state.shared).items():
+        if had != getattr(shared, name):
+            raise ByhandError(
+                f"The comparison began with {name} = {had}. Repeat its command with --resume, "
+                "or start again with --overwrite."
+            )
     return state
 
 

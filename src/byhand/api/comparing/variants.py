@@ -13,10 +13,10 @@ from typing import Any
 from byhand.api.blocks import BlockOrFile
 from byhand.errors import ByhandError
 from byhand.options import TASK_OPTIONS, FileOptions, TrainOptions
-from byhand.settings import flag, given, overridden, parse
-from byhand.store.folder import Json, block_file
+from byhand.settings import flag, given, overridden
+from byhand.store.folder import block_file
 from byhand.training.options import gather, inputs_of
-from byhand.training.run import Run
+from byhand.training.run import Run, only
 
 SHARED = (
     *(field.name for field in fields(FileOptions)),
@@ -63,10 +63,10 @@ class VariantSpec:
         except ByhandError as error:
             raise ByhandError(f"{name}: {error}") from error
 
-    def settings(self, shared: TrainOptions, pinned: Json) -> TrainOptions:
+    def settings(self, shared: TrainOptions, pinned: TrainOptions) -> TrainOptions:
         own = {name: x for name, x in given(self.options).items() if name != "data"}
         released = {name for setting in own for name in RELEASES.get(setting, ())}
-        kept = parse(TrainOptions, {x: value for x, value in pinned.items() if x not in released})
+        kept = only(pinned, given(pinned).keys() - released)
         return replace(overridden(kept, shared), **own)
 
     @property
@@ -79,7 +79,7 @@ class VariantSpec:
     def inputs(self) -> list[Path]:
         return [path for path in (*inputs_of(self.options), self.block_file) if path]
 
-    def fingerprint(self) -> Json:
+    def fingerprint(self) -> dict[str, object]:
         """Its settings, and a checksum of its block's code."""
         block, code = self.block, b""
         with suppress(OSError, TypeError):  # such as a class that was typed at a prompt
@@ -91,12 +91,11 @@ class VariantSpec:
         return given(self.options) | {"block": [name, zlib.crc32(code)]}
 
 
-def pinned_by(run: Run) -> Json:
-    chosen = {name: x for name, x in given(run.record.repeat).items() if name in PINNED}
-    return chosen | {"eval_every": run.record.config.eval_every}
+def pinned_by(run: Run) -> TrainOptions:
+    return replace(only(run.record.repeat, PINNED), eval_every=run.record.config.eval_every)
 
 
-def resolved_by(run: Run) -> Json:
+def resolved_by(run: Run) -> dict[str, object]:
     """Everything in which two variants may differ, whether it was asked for or chosen."""
     saved, task = run.saved, run.saved.task
     found = given(saved.config) | given(run.record.config)

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Callable, Sequence
-from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -11,42 +10,9 @@ from byhand.engines.ops import Scope
 from byhand.explain.trace.step import Section
 from byhand.explain.trace.weights import WeightView
 from byhand.generation.sampling import largest
+from byhand.store.snapshots import AttentionLayer, Bar, EmbeddingMap, Point, Prediction
 
 Label = Callable[[int], str]
-
-
-class Bar(TypedDict):
-    id: int
-    token: str
-    chance: float
-    right: bool
-    before: NotRequired[float]  # its chance before some weights were edited
-
-
-class Prediction(TypedDict):
-    token: str  # that was read
-    bars: list[Bar]
-
-
-class AttentionLayer(TypedDict):
-    section: str
-    title: str
-    rows: Sequence[str]
-    columns: Sequence[str]
-    heads: list[str]  # each one's weights, as a byte for each cell, in base64
-
-
-class Point(TypedDict):
-    id: int
-    token: str
-    x: float
-    y: float
-    read: bool
-
-
-class EmbeddingMap(TypedDict):
-    tokens: list[Point]
-    kept: float  # the share of the variance that the two directions have
 
 
 def most_probable(probabilities: Array, most: int) -> list[int]:

@@ -13,12 +13,13 @@ from byhand.arrays import IGNORED, Array, Weights
 from byhand.engines.plain import Plain
 from byhand.engines.plain.softmax import MASKED
 from byhand.explain.render import headings
-from byhand.explain.render.pictures import Bar, embedding_map, most_probable, next_tokens
+from byhand.explain.render.pictures import embedding_map, most_probable, next_tokens
 from byhand.explain.trace.attribution import ResidualStream, attributions, mixes_heads
 from byhand.explain.trace.lens import layer_outputs, lens
 from byhand.explain.trace.notation import TEXT
 from byhand.explain.trace.step import Record, Step
 from byhand.model.transformer import Transformer
+from byhand.store.snapshots import Bar
 from byhand.ui.web.packing import Json, packed
 
 STRIP = 32  # columns of a step that the picture draws

@@ -15,7 +15,7 @@ from byhand.errors import ByhandError
 from byhand.explain.request import base_name
 from byhand.store.folder import MetricsRow, SavedModel, block_flag
 from byhand.store.guard import Guard, free_file
-from byhand.training.snapshots import Snapshot
+from byhand.store.snapshots import Snapshot
 from byhand.ui import reports
 from byhand.ui.web.templates import framed, saved_page
 
@@ -46,11 +46,11 @@ class RunReport:
         config, data = saved.config, record.data
         block = [Path(word).name for word in block_flag(saved.block)]
         try:
-            snapshots = msgspec.convert(saved.snapshots, list[Snapshot])
+            snapshots = msgspec.convert(saved.snapshots, list[Snapshot])  # a copy, to align
             _align(snapshots)
             if any(saved.metrics[x["number"]]["step"] != x["step"] for x in snapshots):
                 raise KeyError("step")
-        except (LookupError, ValueError, msgspec.ValidationError, np.linalg.LinAlgError) as error:
+        except (LookupError, ValueError, np.linalg.LinAlgError) as error:
             raise ByhandError(
                 f"The snapshots of {name} are damaged ({error!r}). Delete that file."
             ) from error

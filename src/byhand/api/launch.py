@@ -1,40 +1,58 @@
 """See a run through: take its folder, agree on it with any other processes, and train."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
-from byhand.data.tasks.examples import TaskSource
-from byhand.engines.loading import load_engine, need_torch
+from byhand.api.blocks import BlockOrFile, checked_block
+from byhand.api.model import PathLike
+from byhand.api.opening import open_model
+from byhand.data.tasks.examples import task_source
+from byhand.engines.loading import chosen_engine, load_engine, need_torch
 from byhand.errors import ByhandError
-from byhand.model.transformer import Block
 from byhand.options import TrainOptions
-from byhand.runtime.process_group import ProcessGroup, world_size
+from byhand.runtime.process_group import ProcessGroup, is_main_process, world_size
 from byhand.store import folder as store
 from byhand.store.atomic import Cleared
 from byhand.store.guard import Guard, was_locked
-from byhand.training.building import build_run
+from byhand.training.building import new_run, resumed_run
 from byhand.training.clock import Clock
 from byhand.training.loop import Loop, Observer
+from byhand.training.options import gather, inputs_of
 from byhand.training.run import Run, moved
 from byhand.training.tensorboard import TensorBoard, need_tensorboardx
+from byhand.ui.observers import observer_for_this_place
 
 
-@dataclass(frozen=True, kw_only=True)
 class Launch:
-    options: TrainOptions
-    observer: Observer
-    open_base: Callable[[str], store.SavedModel]  # finds the model that --from names
-    inputs: Sequence[Path]  # every file and folder that the command names
-    out: Path | None = None
-    resume: bool = False
-    overwrite: bool = False
-    block: type[Block] = Block
-    source: TaskSource | None = None  # a task that was given in Python
+    """The arguments of `train`, checked."""
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        data: Iterable[object],
+        config: PathLike | None,
+        settings: Mapping[str, object],
+        progress: bool | Observer,
+        block: BlockOrFile | None,
+        out: PathLike | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        task, self.source = task_source(settings.get("task"))  # a source is a task given in Python
+        config_file = Path(config).expanduser() if config else None
+        self.options = gather(data, config_file, {**settings, "task": task})
+        if chosen_engine(self.options.engine, self.options.device) == "torch":
+            self.options = replace(self.options, engine="torch")
+        observer = progress if isinstance(progress, Observer) else observer_for_this_place(progress)
+        self.observer = observer if is_main_process() else Observer()
+        self.block = checked_block(block)
+        named = (*inputs_of(self.options), config_file, store.block_file(self.block))
+        self.inputs = [path for path in named if path]
+        self.out = None if out is None else Path(out).expanduser()
+        self.resume, self.overwrite = resume, overwrite
+        self.names_data = bool(self.options.data or self.options.task)
         if not self.resume and not self.names_data:
             raise ByhandError(
                 "Name the text to train on: files, folders, shakespeare or tinyllm. "
@@ -45,31 +63,21 @@ class Launch:
         if self.resume and self.out is None:
             raise ByhandError("--resume needs the run's folder as --out.")
 
-    @property
-    def names_data(self) -> bool:
-        return bool(self.options.data or self.options.task)
-
     def prepare(self, mains: store.SavedModel | None = None) -> Run:
         """Read the data and size the model. It writes nothing.
 
         The other processes of a group are given the main one's model, and resume its run.
         """
-        options, out, model, resumed_from = self.options, self.out, None, None
+        options, out, note = self.options, self.out, self.observer.note
+        open_base = partial(open_model, block=self.block)
         if mains:
-            options = moved(TrainOptions(), options)  # each finds the data on its own machine
-            model, resumed_from = mains, Path("the main process's folder")
-        elif self.resume and out and store.holds_model(out):
-            model, resumed_from = store.load(out, self.block, self.open_base), out
-        elif options.from_model:
-            model = self.open_base(options.from_model)
-        return build_run(
-            options,
-            model,
-            self.observer.note,
-            block=self.block,
-            source=self.source,
-            resumed_from=resumed_from,
-        )
+            places = moved(TrainOptions(), options)  # each finds the data on its own machine
+            return resumed_run(places, mains, Path("the main process's folder"), self.source, note)
+        if self.resume and out and store.holds_model(out):
+            stopped = store.load(out, self.block, open_base)
+            return resumed_run(options, stopped, out, self.source, note)
+        base = open_base(options.from_model) if options.from_model else None
+        return new_run(options, base, self.block, self.source, note)
 
     def locked_folder(self, out: Path) -> AbstractContextManager[Cleared]:
         goes_on = self.resume and store.holds_model(out)
