@@ -1,8 +1,10 @@
 import json
 import math
 import os
+import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +58,15 @@ def test_info_lists_the_parameters_and_the_training(trained, cli):
     assert sum(int(row[-1].replace(",", "")) for row in rows) == total
     assert "--steps 300" in out
     assert "starting weights" in cli("info", "dog").out
+
+
+def test_info_lists_rope_scaling_only_where_there_is_some(trained, cli):
+    assert not re.search("^rope ", cli("info", trained).out, re.MULTILINE)
+    model = byhand.load(trained)
+    model.saved.config = replace(model.config, rope_type="linear", rope_factor=2.0)
+    model.save("scaled")
+    rows = re.findall(r"^rope (\w+) +(.+)", cli("info", "scaled").out, re.MULTILINE)
+    assert rows == [("type", "linear"), ("factor", "2.0")]
 
 
 def test_control_codes_and_markup_stay_text(small, cli, refused):

@@ -10,6 +10,7 @@ from typing import TypedDict
 from byhand.arrays import Weights
 from byhand.data.datasets.results import Accuracy, Results
 from byhand.data.datasets.task import verdict
+from byhand.model.config import Config
 from byhand.options import TrainOptions
 from byhand.settings import as_flags
 from byhand.store.folder import SavedModel, block_flag
@@ -266,6 +267,8 @@ def description(name: str, saved: SavedModel) -> str:
         heading += f"\nIt is a LoRA adapter on {saved.base.id}."
     settings = []
     for setting, value in asdict(config).items():
+        if setting.startswith("rope_") and value == getattr(Config, setting):
+            continue  # these defaults leave RoPE as it is
         if isinstance(value, bool):
             value = "yes" if value else "no"
         if value:
