@@ -2,6 +2,7 @@ import json
 import shlex
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import sacrebleu
@@ -39,6 +40,14 @@ def test_unseen_dates_come_out_right_in_order_with_blank_lines_kept(translator, 
     model = byhand.load(translator)
     assert model.translate(sources) == lines
     assert [model.translate(source) for source in sources[:9]] == lines[:9]
+
+
+def test_a_long_job_reports_its_progress_on_stderr(translator, capsys, monkeypatch):
+    monkeypatch.setattr(translating, "AT_A_TIME", 2)
+    monkeypatch.setattr(translating, "time", SimpleNamespace(monotonic=iter([0, 10, 11]).__next__))
+    byhand.load(translator).translate(["3 May 1999"] * 4)
+    (line,) = [x for x in capsys.readouterr().err.splitlines() if x.startswith("Translated")]
+    assert line == "Translated 2 of 4 lines, 0 a second, 10 s left"
 
 
 def test_n_best_lists_are_ranked_and_a_beam_may_exceed_the_vocabulary(translator, cli):

@@ -1,6 +1,5 @@
 """Run a translator for a user: on all cores, with progress, and with any warnings."""
 
-import sys
 import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -13,6 +12,7 @@ from byhand.generation.translate import Translation, Translator, Warnings
 from byhand.ui.text import duration, note
 
 AT_A_TIME = 2000  # sentences: enough to batch by length, few enough to keep output coming
+PROGRESS_EVERY = 5.0  # seconds, so a short job shows nothing
 
 
 def translations(
@@ -28,28 +28,20 @@ def translations(
     waiting, translator = iter(sentences), Translator(model, search)
     began = last_shown = time.monotonic()
     done = 0
-    # The line is rewritten in place, unless results are scrolling by in the same terminal.
-    in_place = sys.stderr.isatty() and not sys.stdout.isatty()
-    try:
-        while some := list(islice(waiting, AT_A_TIME)):
-            yield from translator.translate(some)
-            done, now = done + len(some), time.monotonic()
-            if now - last_shown >= (1 if in_place else 5):  # so a short job shows nothing
-                _show_progress(done, total, now - began, in_place)
-                last_shown = now
-    finally:
-        if in_place and last_shown > began:
-            print(file=sys.stderr)
+    while some := list(islice(waiting, AT_A_TIME)):
+        yield from translator.translate(some)
+        done, now = done + len(some), time.monotonic()
+        if now - last_shown >= PROGRESS_EVERY:
+            note(_progress(done, total, speed=done / (now - began)))
+            last_shown = now
     _report(model, translator.warnings)
 
 
-def _show_progress(done: int, total: int | None, seconds: float, in_place: bool) -> None:
-    speed = done / seconds
-    line = f"Translated {done:,} lines, {speed:,.0f} a second"
-    if total:
-        left = duration((total - done) / speed)
-        line = f"Translated {done:,} of {total:,} lines, {speed:,.0f} a second, {left} left"
-    print(f"\r{line:79}" if in_place else f"{line}\n", end="", file=sys.stderr, flush=True)
+def _progress(done: int, total: int | None, speed: float) -> str:
+    if not total:
+        return f"Translated {done:,} lines, {speed:,.0f} a second"
+    left = duration((total - done) / speed)
+    return f"Translated {done:,} of {total:,} lines, {speed:,.0f} a second, {left} left"
 
 
 def _report(model: Predictor, warnings: Warnings) -> None:
