@@ -19,7 +19,7 @@ class Running:
         self.thread.start()
 
     def stop(self):
-        self.server.stop()
+        self.server.uvicorn.should_exit = True
         self.thread.join()
 
     def request(self, method, path, body=None, headers=()):
@@ -67,7 +67,7 @@ def start_studio(tmp_path):
 
     yield start
     for running in started:
-        running.server.stop()
+        running.server.uvicorn.should_exit = True
     for running in started:
         running.stop()
 

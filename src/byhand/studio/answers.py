@@ -8,7 +8,7 @@ raising `ByhandError`, whose message the page shows in place.
 """
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
@@ -126,6 +126,4 @@ def _encode(value: object) -> bytes:
 def _plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
     raise NotImplementedError(type(value))

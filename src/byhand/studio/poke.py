@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Meta
 
 from byhand.api.model import Model
-from byhand.arrays import Array, Batch
+from byhand.arrays import Array
 from byhand.engines.plain import updates
 from byhand.errors import ByhandError
 from byhand.runtime import memory
@@ -94,15 +94,11 @@ class Editor:
         # One short text is done before the fast engine would have compiled its kernels.
         model = Model(saved, self.original.model.name, "plain")
         edited = Edited(model, actions, [*last.losses], {**last.moments}, last.adam_steps)
-        batches: dict[Training, Batch] = {}
         for action in actions[len(last.actions) :]:
             if isinstance(action, Assignment):
                 _assign(edited, action)
-                continue
-            if action not in batches:
-                ids = model.tokenizer.checked(action.ids)
-                batches[action], _ = model.kind.to_explain(action.text, action.target, ids)
-            _learn(edited, action, batches[action])
+            else:
+                _learn(edited, action)
         self.kept.append(edited)
         return edited
 
@@ -124,8 +120,10 @@ def _assign(edited: Edited, assignment: Assignment) -> None:
     matrix[top:bottom, left:right] = assignment.value
 
 
-def _learn(edited: Edited, training: Training, batch: Batch) -> None:
+def _learn(edited: Edited, training: Training) -> None:
     """The update that Explore works out, with Adam's moments carried from step to step."""
+    ids = edited.model.tokenizer.checked(training.ids)
+    batch, _ = edited.model.kind.to_explain(training.text, training.target, ids)
     if not batch.scored:
         raise ByhandError("One token has no next token to learn. Give more text, or a target.")
     weights = edited.model.weights

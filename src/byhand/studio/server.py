@@ -65,9 +65,6 @@ class Server:
         with self.socket, closing(self.studio.jobs):
             self.uvicorn.run([self.socket])
 
-    def stop(self) -> None:
-        self.uvicorn.should_exit = True
-
 
 def _app(studio: Studio, token: str) -> Starlette:
     def page(request: Request) -> FileResponse:

@@ -67,8 +67,6 @@ def _data_url(kind: str, content: bytes) -> str:
 
 def framed(page: bytes) -> str:
     """In a frame of its own, so that a notebook's styles and keys stay apart from the page's."""
-    style, content = (
-        "width: 100%; height: 720px; border: 1px solid #8884",
-        html.escape(page.decode()),
-    )
+    style = "width: 100%; height: 720px; border: 1px solid #8884"
+    content = html.escape(page.decode())
     return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{content}"></iframe>'
