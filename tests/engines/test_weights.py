@@ -48,9 +48,9 @@ def test_a_frozen_parameter_costs_no_product_in_the_backward_pass():
     products = []
 
     class Counting(Fast):
-        def matmul(self, left, right, output, add=False):
+        def matmul(self, left, right, output, **options):
             products.append(None)
-            return super().matmul(left, right, output, add)
+            return super().matmul(left, right, output, **options)
 
     last = "decoder.1.feed_forward.output.weight"
     engine = Counting(weights.copy(np.float32).freeze(set(weights) - {last}))
